@@ -1,0 +1,114 @@
+"""Starting a pool: its folder, its configuration, and its daemons under a keeper."""
+
+import contextlib
+import os
+import pwd
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from testpool import daemons, keeper
+from testpool.pool import Pool, wait
+
+# HTCondor takes no jobs from root. These users have the same ids on every Debian system.
+USERS = ("games", "news", "mail")
+CONTROLLERS = {"memory": "memory", "cpuacct": "cpu,cpuacct", "freezer": "freezer", "devices": "devices"}
+KERNEL_KILLS = "CGROUP_MEMORY_LIMIT_POLICY = hard"
+STOCK_POLICY = "BASE_CGROUP =\nCGROUP_MEMORY_LIMIT_POLICY = none\nuse POLICY : HOLD_IF_MEMORY_EXCEEDED"
+
+
+@contextlib.contextmanager
+def start(version: str, settings: str = "", *, startd: bool = True, kernel: bool = True) -> Iterator[Pool]:
+    """A pool with `settings` added. With `kernel` off, or no cgroups, the stock policy makes the holds."""
+    root = daemons.root_of(version)
+    home = Path(tempfile.mkdtemp(prefix="autorelease-pool-", dir="/tmp"))
+    home.chmod(0o755)
+    cgroups = job_cgroups(home.name) if root and startd and kernel else {}
+    users = configure(home, root, KERNEL_KILLS if cgroups else STOCK_POLICY, settings, startd)
+    master = daemons.installed_master()
+    command = jail(root, cgroups) if root else [str(master), "-f"]
+    path = f"{master.parent}:{master.parent.parent}/bin:/usr/bin" if master and not root else "/usr/sbin:/usr/bin"
+    with subprocess.Popen(
+        [sys.executable, keeper.__file__, home, *cgroups.values(), "--", *command],
+        env={"PATH": f"{path}:/sbin:/bin", "CONDOR_CONFIG": str(home / "condor_config")},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    ) as process:
+        assert process.stdout
+        pool = Pool(version, home, root, path, int(process.stdout.readline()), users, bool(cgroups))
+        try:
+            wait(lambda: pool.ready(startd), "the daemons to start", 60)
+        except TimeoutError:
+            logs = (log.read_text()[-1000:] for log in (home / "boot.log", *home.glob("log/MasterLog")))
+            raise daemons.NoPool("No test pool: the daemons did not start.\n" + "".join(logs)) from None
+        yield pool
+
+
+def configure(home: Path, root: Path | None, limits: str, settings: str, startd: bool) -> tuple[str, ...]:
+    """Lay out the pool's folder, and return the users who can submit."""
+    me = pwd.getpwuid(os.geteuid())
+    users, uid, gid = (me.pw_name,), me.pw_uid, me.pw_gid
+    if uid == 0:
+        rows = [line.split(":") for line in ((root or Path("/")) / "etc/passwd").read_text().splitlines()]
+        ids = {row[0]: (int(row[2]), int(row[3])) for row in rows}
+        uid, gid = ids.get("condor") or ids["daemon"]
+        users = tuple(user for user in USERS if user in ids)  # type: ignore[assignment]
+    for name in ("log", "spool", "execute", "work"):
+        (home / name).mkdir()
+        os.chown(home / name, uid, gid)
+    (home / "work").chmod(0o1777 if me.pw_uid == 0 else 0o700)
+    hog = home / "hog"
+    hog.write_text(Path(__file__).with_name("hog.py").read_text())
+    hog.chmod(0o755)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    master = daemons.installed_master()
+    release = master.parent.parent if master and not root else Path("/usr")
+    lines = [
+        f"RELEASE_DIR = {release}",
+        "LIBEXEC = $(RELEASE_DIR)/libexec" + ("/condor" if release == Path("/usr") else ""),
+        f"LOCAL_DIR = {home}",
+        f"CONDOR_IDS = {uid}.{gid}",
+        f"POOL_PORT = {port}",
+        f"POOL_ADMINS = condor@* daemon@* root@* {me.pw_name}@*",
+        "POOL_USERS = " + " ".join(f"{user}@*" for user in users),
+        "DAEMON_LIST = MASTER COLLECTOR SCHEDD" + (" NEGOTIATOR STARTD" if startd else ""),
+        Path(__file__).with_name("condor_config").read_text(),
+        limits,
+        settings,
+    ]
+    (home / "condor_config").write_text("\n".join(lines) + "\n")
+    (home / "condor_config").chmod(0o644)
+    return users
+
+
+def job_cgroups(name: str) -> dict[str, str]:
+    """Where jobs' cgroups go, below our own. Empty unless this is a writable cgroup v1 system."""
+    rows = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
+    own = {
+        CONTROLLERS[controller]: f"/sys/fs/cgroup/{names}{path.rstrip('/')}"
+        for _, names, path in rows
+        for controller in names.split(",")
+        if controller in CONTROLLERS
+    }
+    if len(own) < len(CONTROLLERS) or not all(os.access(path, os.W_OK) for path in own.values()):
+        return {}
+    return {mount: f"{path}/{name}" for mount, path in own.items()}
+
+
+def jail(root: Path, cgroups: dict[str, str]) -> list[str]:
+    """The command that boots an unpacked system's master, with mounts that vanish when it ends."""
+    script = """
+        set -e; root=$1; shift
+        mount --bind "$root" "$root"; cd "$root"
+        mount -t proc proc proc; mount -t tmpfs tmpfs sys
+        mount --rbind /dev dev; mount --bind /tmp tmp
+        while [ $# -gt 0 ]; do mkdir -p "sys/fs/cgroup/$1"; mount --bind "$2" "sys/fs/cgroup/$1"; shift 2; done
+        chroot . /usr/sbin/condor_master -f; true
+    """
+    pairs = [word for pair in cgroups.items() for word in pair]
+    return ["unshare", "--mount", "--pid", "--fork", "--kill-child", "sh", "-c", script, "sh", str(root), *pairs]
