@@ -1,0 +1,1 @@
+"""Gives HTCondor jobs that were killed for memory more of it, and releases them."""

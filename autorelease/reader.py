@@ -1,0 +1,65 @@
+"""Reads jobs from a schedd or a saved queue, with all that a decision about them needs."""
+
+import time
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from autorelease import ads, jobads, probe
+from autorelease.errors import CondorError
+from autorelease.job import Job, Site
+from autorelease.policy import Policy
+from autorelease.saved import SavedQueue
+from autorelease.slots import Slots
+from autorelease.terminal import progress
+
+if TYPE_CHECKING:
+    from autorelease.pool import Schedd
+
+
+class Reader:
+    def __init__(self, queue: "Schedd | SavedQueue", policy: Policy) -> None:
+        self.queue, self.policy = queue, policy
+        self.schedd = None if isinstance(queue, SavedQueue) else queue
+        self.now = queue.now if isinstance(queue, SavedQueue) else int(time.time())
+        self.slots = Slots(queue.slots)
+        self.errors: list[str] = []
+
+    @property
+    def problems(self) -> list[str]:
+        """What could not be read. Jobs that depend on it wait, and the command exits 1."""
+        return self.errors + ([str(self.slots.error)] if self.slots.error else [])
+
+    @cached_property
+    def site(self) -> Site:
+        try:
+            return self.queue.site()
+        except CondorError as error:
+            self.errors.append(f"The schedd's settings could not be read. {error}")
+            return Site(known=False)
+
+    @cached_property
+    def owner(self) -> str | None:
+        """Whose jobs we may change: None for everyone's."""
+        if self.schedd is None:
+            return None
+        user = self.schedd.user()
+        name = user.partition("@")[0]
+        return None if {user, name} & set(self.site.superusers) else name
+
+    def jobs(self, constraint: str, *extra: str) -> Iterator[tuple[Job, probe.AdProbe]]:
+        """A page at a time: keep the job, but drop its probe, which holds the page."""
+        if not (total := self.queue.count(constraint)):
+            return
+        if not self.slots.slot_names and any(rule.check_slots for rule in self.policy.enabled_rules):
+            self.slots.load()
+        site, done = self.site, 0
+        texts = [*site.release, *site.hold, *site.remove, *(rule.match for rule in self.policy.rules)]
+        # The schedd adds whatever these attributes refer to.
+        names = {*jobads.ATTRIBUTES, *probe.ATTRIBUTES, *ads.NAME.findall(" ".join([*texts, *self.slots.job_names]))}
+        for page in self.queue.pages(constraint, [*names, *extra], total):
+            for ad in page:
+                yield jobads.read_job(ad), probe.AdProbe(ad, page, site, self.slots, self.now)
+            done += len(page)
+            progress("Reading", done, total)
+            page.clear()
