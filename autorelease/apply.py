@@ -8,23 +8,21 @@ nothing, and a copy that dies leaves a record from which the next pass carries o
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from autorelease import ads
 from autorelease.errors import Refused
 from autorelease.jobads import STAMP, raised_stamp, record_text
 from autorelease.plan import Decision
+from autorelease.pool import Schedd
 from autorelease.reasons import Reason
 from autorelease.selection import all_of
-
-if TYPE_CHECKING:
-    from autorelease.pool import Schedd
 
 K = TypeVar("K", bound=Hashable)
 BATCH = 2500  # the schedd serves nobody else during a write
 
 
-def apply(schedd: "Schedd", decisions: Iterable[Decision]) -> Iterator[list[Decision]]:
+def apply(schedd: Schedd, decisions: Iterable[Decision]) -> Iterator[list[Decision]]:
     """Yield each batch once it is done, as it turned out: a job may have changed, or been refused."""
     pass_id = secrets.token_hex(4)
     writes = (decision for decision in decisions if decision.record)
@@ -33,7 +31,7 @@ def apply(schedd: "Schedd", decisions: Iterable[Decision]) -> Iterator[list[Deci
             yield apply_batch(schedd, alike[start : start + BATCH], pass_id)
 
 
-def apply_batch(schedd: "Schedd", batch: list[Decision], pass_id: str) -> list[Decision]:
+def apply_batch(schedd: Schedd, batch: list[Decision], pass_id: str) -> list[Decision]:
     try:
         return write(schedd, batch, pass_id)
     except Refused as refusal:
@@ -44,7 +42,7 @@ def apply_batch(schedd: "Schedd", batch: list[Decision], pass_id: str) -> list[D
         return [one for part in by_owner.values() for one in apply_batch(schedd, part, pass_id)]
 
 
-def write(schedd: "Schedd", batch: list[Decision], pass_id: str) -> list[Decision]:
+def write(schedd: Schedd, batch: list[Decision], pass_id: str) -> list[Decision]:
     new_mb, reason = batch[0].new_mb, release_reason(batch[0])
     done = 0
     for record, alike in group(batch, lambda one: one.record).items():
@@ -98,7 +96,7 @@ def release_reason(decision: Decision) -> str | None:
     return f"autorelease: RequestMemory is now {decision.new_mb} MB, {retries}"
 
 
-def ids(schedd: "Schedd", constraint: str) -> set[str]:
+def ids(schedd: Schedd, constraint: str) -> set[str]:
     found = schedd.query(constraint, ["ClusterId", "ProcId"])
     return {ads.string(ad, 'strcat(ClusterId, ".", ProcId)') for ad in found}
 

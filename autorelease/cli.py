@@ -18,7 +18,7 @@ from autorelease.agent import run_pass
 from autorelease.errors import BadInput, CondorError, UserError
 from autorelease.policy import Policy
 from autorelease.policyfile import factor, load_policy
-from autorelease.pool import Schedd
+from autorelease.pool import Schedd, import_bindings
 from autorelease.reader import Reader
 from autorelease.saved import SavedQueue
 from autorelease.selection import select
@@ -45,6 +45,7 @@ class Setup:
         configure_logs(self.log_format, self.quiet)
         if self.ads is not None and (self.name or self.pool):
             raise BadInput("--ads reads a file, so it does not go with --name or --pool.")
+        import_bindings(configured=self.ads is None)
         return load_policy(self.policy)
 
     def reader(self, policy: Policy, waiting_on: Callable[[str], None] = lambda _: None) -> Reader:
@@ -213,6 +214,7 @@ def snippet(
         return
     if fraction is not None:
         raise click.UsageError("--fraction goes only with --form machine-default.")
+    import_bindings(configured=False)
     chosen = snippets.narrowed(load_policy(policy), rule, changes)
     if request is None:
         print(snippets.site_form(chosen))

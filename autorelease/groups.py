@@ -7,18 +7,15 @@ turn out to have had a memory hold are then looked up in full, and within bounds
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from autorelease import ads
 from autorelease.holds import find_kill
 from autorelease.job import COMPLETED, IDLE, Group, Job
 from autorelease.jobads import ATTRIBUTES, read_job
 from autorelease.policy import Policy
+from autorelease.pool import Schedd
 from autorelease.selection import all_of, maybe_killed, one_of
 from autorelease.siblings import ENOUGH, Lesson, learn
-
-if TYPE_CHECKING:
-    from autorelease.pool import Schedd
 
 NEWEST_RECORDS = 1000
 MAX_RECORDS = 5000
@@ -26,7 +23,7 @@ MAX_AGE_SECONDS = 7 * 86400
 SUBMITTED = "(JobMaterializeNextProcId ?: TotalSubmitProcs)"
 
 
-def find_lessons(schedd: "Schedd", policy: Policy, scope: str, now: int) -> dict[Group, Lesson]:
+def find_lessons(schedd: Schedd, policy: Policy, scope: str, now: int) -> dict[Group, Lesson]:
     """`scope` is a constraint that whole groups meet or fail."""
     started = under_way(schedd, scope, now)
     if not started:
@@ -53,7 +50,7 @@ def find_lessons(schedd: "Schedd", policy: Policy, scope: str, now: int) -> dict
     return {group: lesson for group in groups if (lesson := learn(finished[group].values()))}
 
 
-def under_way(schedd: "Schedd", scope: str, now: int) -> dict[int, int]:
+def under_way(schedd: Schedd, scope: str, now: int) -> dict[int, int]:
     """Clusters and DAGs that have idle jobs and may have finished ones, and when each was submitted."""
     idle_nodes = all_of(f"DAGManJobId > 0 && JobStatus == {IDLE}", scope)
     dags = {ads.integer(ad, "DAGManJobId") for ad in schedd.query(idle_nodes, ["DAGManJobId"], option="GroupBy")}

@@ -184,6 +184,7 @@ def backlash(probe: Probe, record: Record) -> Verdict | None:
 
 def take_turns(decisions: list[Decision], limit: int) -> list[Decision]:
     """Allow `limit` raises: every owner's longest-held job, then every owner's second, and so on."""
+    decisions.sort(key=lambda decision: (decision.job.cluster, decision.job.proc))
     turns: Counter[str] = Counter()
     line = []
     for index, decision in sorted(enumerate(decisions), key=lambda pair: pair[1].job.since):
@@ -193,4 +194,4 @@ def take_turns(decisions: list[Decision], limit: int) -> list[Decision]:
     why = f"over max_releases, {limit:,} in one pass"
     for _, index in sorted(line, key=lambda turn: turn[0])[limit:]:
         decisions[index] = decisions[index].instead(Reason.MAX_RELEASES, why)
-    return sorted(decisions, key=lambda decision: (decision.job.cluster, decision.job.proc))
+    return decisions

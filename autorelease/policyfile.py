@@ -112,7 +112,7 @@ def parse_policy(text: str, path: str = "policy.toml") -> Policy:
     rules: list[Rule] = []
     for index, table in enumerate(top.get("rule", []), 1):
         where = f"rule {index}: "
-        rule = with_settings(replace(default, name=f"rule {index}"), read_table(table, RULE, where, problems))
+        rule = with_settings(replace(default, name=str(index)), read_table(table, RULE, where, problems))
         if "match" not in table:
             problems.append(f"{where}match: missing. Say which jobs, or match = 'true' for all")
         if rule.name in (other.name for other in rules):

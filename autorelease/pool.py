@@ -24,6 +24,8 @@ from autorelease.units import plain
 T = TypeVar("T")
 PAGE = 5000  # ads in memory at once, at about 5 KB each
 HISTORY_PAGE = 30000  # smaller ads, and each page scans the whole history
+CONFIG = os.environ.get("CONDOR_CONFIG", "ONLY_ENV")
+UNREADABLE = CONFIG != "ONLY_ENV" and not CONFIG.rstrip().endswith("|") and not os.access(CONFIG, os.R_OK)
 log = structlog.get_logger()
 
 
@@ -31,8 +33,10 @@ class Schedd:
     """A live schedd and its collector. `waiting_on` is told which daemon each call is about to wait for."""
 
     def __init__(self, name: str | None, pool: str | None, waiting_on: Callable[[str], None]) -> None:
+        if UNREADABLE:
+            raise CondorError(f"No HTCondor configuration: CONDOR_CONFIG is {CONFIG!r}, which cannot be read.")
         self.wanted, self.pool, self.waiting_on = name, pool, waiting_on
-        self.condor = import_bindings(pool)
+        self.condor = import_bindings()
         self.name = plain(name or "")
         self.collector = f"the collector {plain(pool or self.condor.param.get('COLLECTOR_HOST', ''))}".strip()
         self.location: Ad = None
@@ -149,8 +153,18 @@ class Schedd:
                     raise Refused(f"the schedd refused to set {name}") from None
                 return 0
 
+        return self.write(attempt)
+
+    def release(self, guard: str, reason: str) -> int:
+        """Release the jobs that meet the guard, and return how many. A refusal shows only in that count."""
+        # A reason that is not in a tuple is dropped.
+        result = self.write(lambda schedd: schedd.act(self.condor.JobAction.Release, guard, (reason, None)))
+        return 0 if result is None else int(result["TotalSuccess"])
+
+    def write(self, request: Callable[[Any], T]) -> T:
+        """To a user who may only read, a schedd seems to be down."""
         try:
-            return self.ask(attempt)
+            return self.ask(request)
         except Refused:
             raise
         except CondorError:
@@ -160,12 +174,6 @@ class Schedd:
                 "its ALLOW_WRITE, and that this process shares its /tmp, which FS authentication uses."
             ) from None
 
-    def release(self, guard: str, reason: str) -> int:
-        """Release the jobs that meet the guard, and return how many. A refusal shows only in that count."""
-        # A reason that is not in a tuple is dropped.
-        result = self.ask(lambda schedd: schedd.act(self.condor.JobAction.Release, guard, (reason, None)))
-        return 0 if result is None else int(result["TotalSuccess"])
-
 
 def split(constraint: str, parts: int, stride: int = 1) -> Iterator[str]:
     """Constraints that share out the jobs evenly, whether they are one cluster or a cluster each."""
@@ -174,11 +182,13 @@ def split(constraint: str, parts: int, stride: int = 1) -> Iterator[str]:
         yield all_of(constraint, share if parts > 1 else "")
 
 
-def import_bindings(pool: str | None) -> Any:
-    """Importing them reads the configuration, which commands that need no pool must do without."""
-    config = os.environ.get("CONDOR_CONFIG", "ONLY_ENV")
-    if config != "ONLY_ENV" and not config.rstrip().endswith("|") and not os.access(config, os.R_OK):
-        raise CondorError(f"No HTCondor configuration: CONDOR_CONFIG is {config!r}, which cannot be read.")
+def import_bindings(*, configured: bool = True) -> Any:
+    """The import reads HTCondor's configuration, unless told not to, and adds ClassAd functions like userMap.
+
+    So it comes before any parsing: a function that is unknown when an expression is parsed stays so.
+    """
+    if UNREADABLE or not configured:
+        os.environ["CONDOR_CONFIG"] = "ONLY_ENV"
     with warnings.catch_warnings(action="ignore"):  # 24.0 warns when it finds none; we say so if it matters
         import htcondor2
     return htcondor2

@@ -3,22 +3,19 @@
 import time
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from autorelease import ads, jobads, probe
 from autorelease.errors import CondorError
 from autorelease.job import Job, Site
 from autorelease.policy import Policy
+from autorelease.pool import Schedd
 from autorelease.saved import SavedQueue
 from autorelease.slots import Slots
 from autorelease.terminal import progress
 
-if TYPE_CHECKING:
-    from autorelease.pool import Schedd
-
 
 class Reader:
-    def __init__(self, queue: "Schedd | SavedQueue", policy: Policy) -> None:
+    def __init__(self, queue: Schedd | SavedQueue, policy: Policy) -> None:
         self.queue, self.policy = queue, policy
         self.schedd = None if isinstance(queue, SavedQueue) else queue
         self.now = queue.now if isinstance(queue, SavedQueue) else int(time.time())

@@ -6,6 +6,7 @@ Counting starts or holds instead would also grow the request on evictions and un
 """
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -35,7 +36,7 @@ REQUEST = "MemLadder[MemRung]"
 # Once a person or an agent has set the request, the ladder no longer moves it, and a release would loop.
 RELEASE = "MemKilled && RequestMemory =?= MemLadder[MemRung] && RequestMemory < max(MemLadder)"
 # A constant, so much a core, or the default of HTCondor 23.9. Any other formula is its owner's business.
-PLAIN_REQUEST = "^([-+*/(). 0-9E]|RequestCpus)+$|^ifThenElse.MemoryUsage =!= undefined,MemoryUsage,.ImageSize"
+PLAIN_REQUEST = "^([-+*/(). 0-9E]|RequestCpus)+$|^ifThenElse.MemoryUsage .{3,4} undefined,MemoryUsage,.ImageSize"
 
 
 def expression_form(request_mb: int, rule: Rule) -> str:
@@ -67,12 +68,16 @@ def site_form(policy: Policy) -> str:
     if not steps:
         raise BadInput("This policy raises no job, so there is no ladder. Enable a rule, with max_retries above 0.")
 
+    for rule in policy.rules:
+        if macro := re.search(r"\$\w*\(", rule.match):
+            raise BadInput(f"Rule {rule.name} has {macro[0]} in its match, which HTCondor would read as a macro.")
+
     def by_rule(value: Callable[[Rule], object]) -> str:
-        """The value under the first rule that matches. A $ in a match must not start a macro."""
+        """The value under the first rule that matches."""
         text = str(value(policy.default))
         for rule in reversed(policy.rules):
             if str(value(rule)) != text:
-                text = f"(({rule.match.replace('$(', '$(DOLLAR)(')}) && true) =?= true ? {value(rule)} : ({text})"
+                text = f"(({rule.match}) && true) =?= true ? {value(rule)} : ({text})"
         return text
 
     wanted = by_rule(lambda rule: str(rule.enabled).lower())

@@ -18,12 +18,12 @@ Ad = dict[str, Any]
 AUTORELEASE = (sys.executable, "-m", "autorelease")
 
 
-def wait(condition: Callable[[], T], what: str, seconds: float = 180) -> T:
+def wait(condition: Callable[[], T], what: str, seconds: float = 180, every: float = 0.3) -> T:
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds} s for {what}")
-        time.sleep(0.3)
+        time.sleep(every)
     return result
 
 
@@ -85,6 +85,19 @@ class Pool:
 
     def daemon_pid(self, daemon: str) -> int:
         return next(pid for pid, name in descendants(self.pid) if name == f"condor_{daemon}"[:15])
+
+    def stop(self, daemon: str) -> None:
+        self.condor("condor_off", "-fast", "-daemon", daemon)
+        wait(lambda: f"condor_{daemon}"[:15] not in dict(descendants(self.pid)).values(), f"the {daemon} to stop")
+
+    def reconfigure(self, settings: str) -> None:
+        """Add settings, and wait until the schedd has read them."""
+        mark = str(time.time_ns())
+        with (self.home / "condor_config").open("a") as config:
+            print(settings, f"POOL_MARK = {mark}", sep="\n", file=config)
+        self.condor("condor_reconfig")
+        asking = self.inside("condor_config_val", "-schedd", "POOL_MARK")
+        wait(lambda: mark in subprocess.run(asking, capture_output=True, text=True).stdout, "the new settings")
 
     def submit(self, text: str, user: str | None = None) -> int:
         """Submit a description, queue statement included, and return the first cluster's id."""

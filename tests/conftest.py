@@ -1,0 +1,78 @@
+"""Pools of real daemons. A test that needs one runs once for each version."""
+
+import contextlib
+import os
+
+import hypothesis
+import pytest
+from helpers import cannot
+
+from autorelease.pool import import_bindings
+from testpool import boot, daemons
+from testpool.pool import wait
+
+import_bindings(configured=False)
+hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=300)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "version" in item.fixturenames:
+            item.add_marker("daemons")
+    items.sort(key=lambda item: "running" not in item.fixturenames)  # the slow ones first, to share them out
+
+
+@pytest.fixture(autouse=True)
+def no_policy_of_this_machine(monkeypatch):
+    monkeypatch.setenv("AUTORELEASE_POLICY", os.path.join(os.path.dirname(__file__), "../policies/default.toml"))
+
+
+@pytest.fixture(params=daemons.versions())
+def version(request):
+    try:
+        daemons.root_of(request.param)
+    except daemons.NoPool as error:
+        cannot(str(error))
+    return request.param
+
+
+@pytest.fixture
+def start(version):
+    """Starts a pool of this test's own, by default with no machines."""
+    with contextlib.ExitStack() as stack:
+        yield lambda settings="", startd=False, **more: stack.enter_context(
+            boot.start(version, settings, startd=startd, **more)
+        )
+
+
+@pytest.fixture
+def running(start):
+    """Starts a pool that runs jobs."""
+
+    def start_running(settings="", *, needs_kernel=False, **more):
+        pool = start(settings, startd=True, **more)
+        if needs_kernel and not pool.kernel_kills:
+            cannot("kernel kills need root and writable cgroups v1")
+        return pool
+
+    return start_running
+
+
+@pytest.fixture(scope="session")
+def shared_pools():
+    with contextlib.ExitStack() as stack:
+        yield {}, stack
+
+
+@pytest.fixture
+def pool(version, shared_pools):
+    """An empty queue with no machines, on daemons that tests share."""
+    pools, stack = shared_pools
+    if version not in pools:
+        pools[version] = stack.enter_context(boot.start(version, startd=False))
+    pool = pools[version]
+    yield pool
+    with contextlib.suppress(RuntimeError):  # there was nothing to remove
+        pool.condor("condor_rm", "-all")
+    wait(lambda: not pool.jobs(attributes="JobStatus"), "the queue to empty")

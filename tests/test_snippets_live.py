@@ -1,0 +1,186 @@
+"""Snippets on real daemons, judged by the requests that the jobs themselves saw."""
+
+import pytest
+from helpers import HELD, SMALL, offline, one, passes_until_settled, policy, reasons, states
+
+from testpool.pool import wait
+
+# A policy, a first request, and the ladder that they make.
+LADDERS = {
+    "doubling": ('factor = 2\nmin_memory = "128 MB"\nmax_memory = "700 MB"', 128, [128, 256, 512, 700]),
+    "gentle": ('factor = 1.5\nmin_memory = "128 MB"\nmax_retries = 2', 200, [200, 384, 640]),
+    "floor": ('factor = 1.2\nmin_memory = "500 MB"\nmax_memory = "640 MB"', 100, [100, 500, 640]),
+}
+RULES = "".join(
+    f"[[rule]]\nname = '{name}'\nmatch = 'Ladder == \"{name}\"'\n{text}\n" for name, (text, *_) in LADDERS.items()
+)
+
+
+def snippet(*options):
+    done = offline("snippet", *options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def has_native(pool):
+    return tuple(map(int, pool.condor("condor_version").split()[1].split("."))) >= (25, 2, 1)
+
+
+def settle(pool, constraint="true"):
+    """Wait until every job has finished, or has been held for several rounds of periodic expressions."""
+    wait(
+        lambda: not pool.jobs(f"({constraint}) && (JobStatus != 5 || time() - EnteredCurrentStatus < 8)"),
+        "rest",
+        400,
+        2,
+    )
+
+
+@pytest.mark.parametrize("form", ["agent", "expression", "native", "site"])
+def test_each_form_gives_the_requests_that_the_agent_gives(running, form):
+    pool = running(needs_kernel=True)
+    rules = policy(pool, RULES)
+    if form == "native" and not has_native(pool):
+        job = one(pool, pool.hog("200:1") + snippet("--form", "native", "--request", 128))
+        settle(pool)
+        assert pool.requests(job) == [128]  # as the snippet's comment warns
+        return
+    if form == "site":
+        pool.reconfigure(snippet("--form", "site", *rules))
+    expected, finish = {}, set()
+    for name, (_, first, rungs) in LADDERS.items():
+        lines = f'MY.Ladder = "{name}"\nrequest_memory = {first}\n'
+        if form in ("expression", "native"):
+            lines += snippet("--form", form, "--request", first, "--rule", name, *rules)
+        expected[one(pool, pool.hog("1500:1") + lines)] = rungs
+        finish.add(fits := one(pool, pool.hog("200:1" if first != 200 else "300:1") + lines))
+        expected[fits] = rungs[:2]
+        if name == "doubling":
+            expected[one(pool, pool.hog("-20:9", "1500:1") + lines)] = rungs  # sits just under each limit
+
+    if form == "agent":
+        passes_until_settled(pool, *rules)
+    settle(pool)
+
+    assert {job: pool.requests(job) for job in expected} == expected
+    assert {job for job, ad in pool.history().items() if ad["ExitCode"] == 0} == finish
+    assert {job: ad["JobStatus"] for job, ad in pool.jobs().items()} == dict.fromkeys(expected.keys() - finish, HELD)
+
+
+def laddered(pool, form, rules=SMALL):
+    """The submit lines of a job with the ladder 128, 256, 512 under this form."""
+    if form == "expression":
+        return snippet("--request", 128, *policy(pool, rules))
+    pool.reconfigure(snippet("--form", "site", *policy(pool, rules)))
+    return "request_memory = 128\n"
+
+
+@pytest.mark.parametrize("form", ["expression", "site"])
+def test_nothing_but_a_memory_kill_moves_the_request(running, form):
+    pool = running(needs_kernel=True)
+    lines = laddered(pool, form)
+    lines, own = pool.hog("200:600") + lines, "periodic_release = HoldReasonCode == 12 || HoldReasonCode == 13\n"
+    evicted, by_hand, stays, disk, restarted = jobs = [one(pool, lines) for _ in range(5)]
+    transfer = "should_transfer_files = yes\ntransfer_output_files = missing\n"
+    no_output = one(pool, own + lines.replace("200:600", "200:1") + transfer)
+
+    def starts(job, number):
+        wait(lambda: len(pool.requests(job)) >= number, f"start {number} of {job}")
+
+    for job in jobs:
+        starts(job, 2)
+    wait(
+        lambda: len(pool.jobs("JobStatus == 2 && NumJobStarts == 2 && RequestMemory == 256 && ClusterId < 6")) == 5,
+        "all",
+    )
+    pool.condor("condor_vacate_job", evicted)
+    pool.condor("condor_hold", by_hand, stays, disk)
+    pool.condor("condor_qedit", disk, "NumHoldsByReason=[JobOutOfResources=2]", "HoldReasonSubCode=104",
+                'HoldReason="Error from slot1@himemory: Job has exceeded allocated disk."', "HoldReasonCode=34")  # fmt: skip
+    pool.condor("condor_release", by_hand)
+    for job in (evicted, by_hand):
+        starts(job, 3)
+    starts(no_output, 4)  # by its own periodic_release, above the snippet
+    settle(pool, f"ClusterId == {stays[:-2]} || ClusterId == {disk[:-2]}")
+    assert [pool.requests(job) for job in (stays, disk)] == [[128, 256]] * 2
+
+    pool.stop("schedd")
+    pool.condor("condor_on", "-daemon", "schedd")
+    wait(lambda: pool.autorelease("check").returncode == 0, "the schedd")
+    pool.condor("condor_release", stays, disk)
+    pool.condor("condor_hold", restarted)
+    pool.condor("condor_release", restarted)
+    for job in (stays, disk, restarted):
+        starts(job, 3)
+    for job in (*jobs, no_output):
+        assert (pool.requests(job)[0], set(pool.requests(job)[1:])) == (128, {256}), job
+
+
+@pytest.mark.parametrize("form", ["expression", "site"])
+def test_the_stock_policy_climbs_the_ladder(running, form):
+    pool = running(kernel=False)
+    job = one(pool, pool.hog("400:1") + laddered(pool, form))
+    assert wait(pool.history, "the job to finish")[job]["ExitCode"] == 0
+    assert pool.requests(job) == [128, 256, 512]
+
+
+@pytest.mark.parametrize("form", ["expression", "site"])
+def test_beside_a_running_agent_a_job_gets_each_rung_once_and_stops_at_the_top(running, form):
+    pool = running("PERIODIC_EXPR_INTERVAL = 6", needs_kernel=True)  # so that the agent sees each hold first
+    jobs = [one(pool, pool.hog("900:1") + laddered(pool, form))]
+    if form == "expression" and has_native(pool):
+        jobs.append(one(pool, pool.hog("900:1") + snippet("--form", "native", "--request", 128, *policy(pool, SMALL))))
+
+    def at_the_top():
+        return set(reasons(pool.autorelease("run", "--json")).values()) - {"own_recipe", "other_manager"}
+
+    assert wait(at_the_top, "the last kill") == {"owner_cap"}
+    settle(pool)
+    pool.autorelease("run")
+    assert [pool.requests(job) for job in jobs] == [[128, 256, 512]] * len(jobs)
+    assert {states(pool)[job][0] for job in jobs} == {HELD}
+
+
+def test_the_site_form_follows_rules_and_owners_in_any_kind_of_submission(start):
+    pool = start()
+    rules = "[[rule]]\nmatch = 'regexp(\"^x$\", Lab)'\nenabled = false\n[[rule]]\nmatch = 'RequestCpus > 1'\nfactor = 3\n"
+    pool.reconfigure(snippet("--form", "site", *policy(pool, "max_retries = 2\n" + rules)))
+    job = "executable = /bin/true\nrequest_memory = 1000\n"
+    late = pool.submit(
+        "executable = /bin/true\nrequest_memory = $(mb)\nmax_materialize = 9\nqueue mb in (1000 9000 2000)"
+    )
+    expected = {
+        one(pool, job): [1000, 2048, 4096],
+        one(pool, job + "request_cpus = 2\n"): [1000, 3072, 9216],
+        one(pool, job + "MY.AutoreleaseMaxMemory = 3000\n"): [1000, 2048, 3000],
+        one(pool, job + "MY.WantAutorelease = false\n"): None,
+        one(pool, job + 'MY.Lab = "x"\n'): None,
+        one(pool, job + "request_memory = 500 * (1 + NumJobStarts)\n"): None,
+        one(pool, job + snippet("--request", 100, "--max-retries", 1)): [100, 1024],
+        f"{late}.0": [1000, 2048, 4096],
+        f"{late}.1": [9000, 18176, 36352],
+        f"{late}.2": [2000, 4096, 8192],
+    }
+    default = one(pool, "executable = /bin/true\n")
+    wait(lambda: len(pool.jobs()) == len(expected) + 1, "the jobs to materialize")
+
+    ladders = {job: ad.get("MemLadder") for job, ad in pool.jobs().items()}
+
+    assert ladders.pop(default)[1:] == [1024, 2048]
+    assert ladders == expected
+
+
+def test_machine_default_shares_out_the_machine_and_respects_explicit_requests(running):
+    pool = running("NUM_CPUS = 4\nMEMORY = 4000\n" + snippet("--form", "machine-default"))
+    sleep = "executable = /bin/sleep\narguments = 600\n"
+
+    def provisioned(number):
+        wait(lambda: len(pool.jobs("JobStatus == 2 && MemoryProvisioned > 0")) == number, "the jobs to run at once")
+        return [ad["MemoryProvisioned"] for ad in pool.jobs("JobStatus == 2").values()]
+
+    cluster = pool.submit(sleep + "queue 4")
+    assert provisioned(4) == [950] * 4
+    pool.condor("condor_rm", str(cluster))
+    wait(lambda: not pool.jobs(), "the jobs to leave")
+    one(pool, sleep + "request_memory = 128\n")
+    assert provisioned(1) == [128]
