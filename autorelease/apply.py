@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from autorelease import ads
 from autorelease.errors import Refused
-from autorelease.jobads import STAMP, raised_stamp, record_text
+from autorelease.jobads import STAMP, raised_stamp, record_text, stamped_request
 from autorelease.plan import Decision
 from autorelease.pool import Schedd
 from autorelease.reasons import Reason
@@ -52,10 +52,10 @@ def write(schedd: Schedd, batch: list[Decision], pass_id: str) -> list[Decision]
     ours = f'Autorelease.Pass =?= "{pass_id}"'
     outcome, refused = ours, set()
     if new_mb:
-        done = schedd.edit(all_of(guard(batch), ours), "RequestMemory", str(new_mb))
-        outcome = all_of(ours, f"RequestMemory =?= {new_mb}")
+        done = schedd.edit(all_of(f"Autorelease.To =?= {new_mb}", ours, guard(batch)), "RequestMemory", str(new_mb))
+        outcome = all_of(f"RequestMemory =?= {new_mb}", ours)
     if reason:
-        raised = all_of(guard(batch, new_mb), outcome)
+        raised = all_of(outcome, guard(batch, new_mb))
         done = schedd.release(raised, reason)
         outcome = all_of(ours, f'substr(ReleaseReason ?: LastReleaseReason, 0, {len(reason)}) =?= "{reason}"')
         if done < len(batch):
@@ -76,16 +76,18 @@ def write(schedd: Schedd, batch: list[Decision], pass_id: str) -> list[Decision]
 def guard(batch: list[Decision], new_mb: int | None = None) -> str:
     """True of these jobs alone, while each is as it was read, or differs only by its new request.
 
-    The schedd tries it on every job in the queue. The range spares most of them the rest, and the table is
-    one hash lookup however large the batch. It is never true of a cluster ad, whose factory a release would resume.
+    The schedd tries it on every job in the queue. The ranges spare most of them the rest, and the table is one
+    hash lookup however large the batch. It is never true of a cluster ad, whose factory a release would resume.
     """
     jobs = [decision.job for decision in batch]
-    table = ";".join(
-        f'j{job.cluster}_{job.proc}="{raised_stamp(job, new_mb) if new_mb else job.stamp}"' for job in jobs
+    stamps = [raised_stamp(job, new_mb) if new_mb else job.stamp for job in jobs]
+    clusters, requests = {job.cluster for job in jobs}, set(map(stamped_request, set(stamps)))
+    outside = (
+        f"RequestMemory > {max(requests)} || RequestMemory < {min(requests) - 1} || "
+        f"ClusterId < {min(clusters)} || ClusterId > {max(clusters)}"
     )
-    clusters = [job.cluster for job in jobs]
-    entry = f'[{table}][strcat("j", ClusterId, "_", ProcId)]'
-    return f"ClusterId >= {min(clusters)} && ClusterId <= {max(clusters)} && ((({entry}) ?: error) == {STAMP}) =?= true"
+    table = ";".join(f'j{job.cluster}_{job.proc}="{stamp}"' for job, stamp in zip(jobs, stamps, strict=True))
+    return f'({outside}) =!= true && ([{table}][strcat("j", ClusterId, "_", ProcId)] == {STAMP}) =?= true'
 
 
 def release_reason(decision: Decision) -> str | None:

@@ -1,5 +1,6 @@
 """The commands. A quiet pass is mostly start-up, so what only one command needs is imported there."""
 
+import gc
 import json
 import os
 import signal
@@ -256,5 +257,6 @@ def reporting(work: Callable[[], int | None], *, in_pass: bool = False) -> int:
 def main() -> None:
     # The default actions need no Python code to run, so they also work while the bindings hold the GIL.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    gc.set_threshold(100_000)  # a pass makes many small values and no cycles
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     sys.exit(reporting(lambda: cli(prog_name="autorelease")))

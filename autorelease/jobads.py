@@ -102,3 +102,7 @@ def record_text(record: Record, pass_id: str) -> str:
 def raised_stamp(job: Job, new_mb: int) -> str:
     """The job's stamp once its request, and nothing else, has changed."""
     return f"{job.stamp.rpartition('/')[0]}/{new_mb}"
+
+
+def stamped_request(stamp: str) -> int:
+    return int(stamp.rpartition("/")[2] or -1)

@@ -90,6 +90,14 @@ class Pool:
         self.condor("condor_off", "-fast", "-daemon", daemon)
         wait(lambda: f"condor_{daemon}"[:15] not in dict(descendants(self.pid)).values(), f"the {daemon} to stop")
 
+    def resume(self, daemon: str) -> None:
+        self.condor("condor_on", "-daemon", daemon)
+        self.await_schedd()
+
+    def await_schedd(self) -> None:
+        asking = self.inside("condor_q", "-allusers", "-totals")
+        wait(lambda: subprocess.run(asking, capture_output=True).returncode == 0, "the schedd to answer")
+
     def reconfigure(self, settings: str) -> None:
         """Add settings, and wait until the schedd has read them."""
         mark = str(time.time_ns())
@@ -147,3 +155,13 @@ def held(request: int | str = 2048, *, code: int = 34, subcode: int = 102, reaso
     text = (reason or kernel_message(request)).replace('"', '\\"')
     lines = (f"MY.{name} = {value}\n" for name, value in {**hold, "HoldReason": f'"{text}"', **attrs}.items())
     return "executable = /bin/true\n" + "".join(lines)
+
+
+def slot_ad(machine: str, mb: int, *more: str) -> str:
+    """For condor_advertise: a machine that is not there, and that ordinary jobs match."""
+    lines = [
+        f'MyType = "Machine"\nName = "slot1@{machine}"\nMachine = "{machine}"\nMyAddress = "<127.0.0.1:9>"',
+        f'Arch = "{os.uname().machine.upper()}"\nOpSys = "LINUX"\nCondorVersion = "$CondorVersion: 25.0.1 2025-09-29 $"',
+        f"HasFileTransfer = true\nDisk = 100000000\nCpus = 8\nMemory = {mb}\nStart = true",
+    ]
+    return "".join(f"{line}\n" for line in (*lines, *more))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from testpool.pool import AUTORELEASE, wait
+from testpool.pool import AUTORELEASE, slot_ad, wait
 
 ROOT = Path(__file__).parent.parent
 IDLE, RUNNING, COMPLETED, HELD = 1, 2, 4, 5
@@ -75,13 +75,7 @@ def hold_again(pool, constraint, *, code=34, subcode=102, reason="Job has encoun
 
 def advertise(pool, *slots):
     """Tell the collector of machines that are not there. Each is its name, its memory and more attributes."""
-    ads = "\n".join(
-        f'MyType = "Machine"\nName = "slot1@{name}"\nMachine = "{name}"\nMyAddress = "<127.0.0.1:9>"\n'
-        f'Arch = "{os.uname().machine.upper()}"\nOpSys = "LINUX"\nHasFileTransfer = true\nDisk = 100000000\n'
-        f"Cpus = 8\nMemory = {mb}\nStart = true\n"
-        'CondorVersion = "$CondorVersion: 25.0.1 2025-09-29 $"\n' + "".join(f"{line}\n" for line in more)
-        for name, mb, *more in slots
-    )
+    ads = "\n".join(slot_ad(*slot) for slot in slots)
     pool.condor("condor_advertise", "-multiple", "UPDATE_STARTD_AD", "-", stdin=ads)
     names = {name for name, *_ in slots}
     wait(lambda: names <= set(pool.condor("condor_status", "-af", "Machine").split()), "the slots to be listed")

@@ -41,7 +41,7 @@ def kill(process):
 def crash_schedd(pool):
     old = pool.daemon_pid("schedd")
     os.kill(old, signal.SIGKILL)
-    wait(lambda: subprocess.run(pool.inside("condor_q", "-totals"), capture_output=True).returncode == 0, "a restart")
+    pool.await_schedd()
     assert pool.daemon_pid("schedd") != old
 
 
@@ -140,7 +140,7 @@ def test_copies_race_over_thousands_of_jobs_and_are_killed_at_random(start):
             time.sleep(chance.uniform(0, 0.05))
             kill(agent)
         if turn == 2:
-            wait(lambda: pool.autorelease("check").returncode == 0, "a restart")
+            pool.await_schedd()
         assert_raised_once(pool, sizes, all_released=False)
         lines = (json.loads(line) for log in logs for line in log.read_text().split("\n")[:-1])
         logged.update(event["job"] for event in lines if event["event"] == "job_raised")

@@ -105,8 +105,7 @@ def test_nothing_but_a_memory_kill_moves_the_request(running, form):
     assert [pool.requests(job) for job in (stays, disk)] == [[128, 256]] * 2
 
     pool.stop("schedd")
-    pool.condor("condor_on", "-daemon", "schedd")
-    wait(lambda: pool.autorelease("check").returncode == 0, "the schedd")
+    pool.resume("schedd")
     pool.condor("condor_release", stays, disk)
     pool.condor("condor_hold", restarted)
     pool.condor("condor_release", restarted)

@@ -118,7 +118,7 @@ def test_watch_outlives_a_restart_and_a_broken_policy_and_does_not_grow(start):
 
         pool.stop("schedd")
         wait(lambda: logged("pass_failed"), "a failed pass")
-        pool.condor("condor_on", "-daemon", "schedd")
+        pool.resume("schedd")
         after_passes(1)
         assert rescued_at() == 8192
 
