@@ -22,7 +22,7 @@ from autorelease.selection import all_of
 from autorelease.units import plain
 
 T = TypeVar("T")
-PAGE = 5000  # ads in memory at once, at about 5 KB each
+PAGE = 10000  # ads in memory at once, at about 5 KB each
 HISTORY_PAGE = 30000  # smaller ads, and each page scans the whole history
 CONFIG = os.environ.get("CONDOR_CONFIG", "ONLY_ENV")
 UNREADABLE = CONFIG != "ONLY_ENV" and not CONFIG.rstrip().endswith("|") and not os.access(CONFIG, os.R_OK)

@@ -72,7 +72,9 @@ def fill(pool: Pool, case: Case) -> None:
     work = [(lines, case.cluster_size) for lines in clusters] + [("executable = /bin/true", 100)] * (case.idle // 100)
     for start in range(0, len(work), 500):  # thousands of submissions crash one process
         batch = json.dumps(work[start : start + 500]).encode()
-        subprocess.run([*become(pool.users[0]), *CLIENT, "submit"], input=batch, env=pool.env, cwd=pool.work, check=True)
+        subprocess.run(
+            [*become(pool.users[0]), *CLIENT, "submit"], input=batch, env=pool.env, cwd=pool.work, check=True
+        )
     if case.slots:
         ads = (slot_ad(f"ep{n}", 64_000 + n * 7, f"Disk = {10**8 + n}") for n in range(case.slots))
         pool.condor("condor_advertise", "-multiple", "-tcp", "UPDATE_STARTD_AD", "-", stdin="\n".join(ads))
@@ -116,7 +118,8 @@ def trial(pool: Pool, case: Case, command: Sequence[str]) -> Trial:
 
 def side_by_side(pool: Pool, case: Case) -> tuple[Trial, Trial]:
     """Ours, and the floor."""
-    commands = [*AUTORELEASE, "run", "--policy", str(pool.home / "policy.toml")], [*CLIENT, "floor"]
+    run = [*AUTORELEASE, "run", "--policy", str(pool.home / "policy.toml"), "--timeout", "10m"]  # to time all of it
+    commands = run, [*CLIENT, "floor"]
     rounds = [[trial(pool, case, command) for command in commands] for _ in range(TRIALS if case.held else 9)]
     ours, floor = (
         Trial(*(statistics.median(values) for values in zip(*(vars(one).values() for one in trials), strict=True)))

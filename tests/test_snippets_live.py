@@ -142,7 +142,9 @@ def test_beside_a_running_agent_a_job_gets_each_rung_once_and_stops_at_the_top(r
 
 def test_the_site_form_follows_rules_and_owners_in_any_kind_of_submission(start):
     pool = start()
-    rules = "[[rule]]\nmatch = 'regexp(\"^x$\", Lab)'\nenabled = false\n[[rule]]\nmatch = 'RequestCpus > 1'\nfactor = 3\n"
+    rules = (
+        "[[rule]]\nmatch = 'regexp(\"^x$\", Lab)'\nenabled = false\n[[rule]]\nmatch = 'RequestCpus > 1'\nfactor = 3\n"
+    )
     pool.reconfigure(snippet("--form", "site", *policy(pool, "max_retries = 2\n" + rules)))
     job = "executable = /bin/true\nrequest_memory = 1000\n"
     late = pool.submit(

@@ -1,0 +1,66 @@
+"""Saved queues, as people save them, and files that are something else."""
+
+import gzip
+import re
+import shlex
+
+import pytest
+from helpers import ROOT, by_job, offline
+
+SAMPLE = ROOT / "examples/queue.ads"
+TEXT = SAMPLE.read_text()
+BANNER = "\n\n-- Schedd: ap1.example.org : <127.0.0.1:9618?... @ 12/31/26 12:00:00\n"
+AD = '{"ClusterId": 1, "ProcId": 0, "JobStatus": 5}'
+
+
+def dry_run(tmp_path, data):
+    (tmp_path / "ads").write_bytes(data if isinstance(data, bytes) else data.encode())
+    return offline("dry-run", "--json", "--ads", tmp_path / "ads")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [TEXT.replace("\n", "\r\n"), "\ufeff" + TEXT, BANNER + TEXT, TEXT.replace("\n", "  \n"), TEXT.rstrip()],
+    ids=["crlf", "bom", "banner", "spaces", "no last line end"],
+)
+def test_a_dump_as_people_save_it(tmp_path, text):
+    clean = by_job(dry_run(tmp_path, TEXT))
+    assert len(clean) == 6
+    assert by_job(dry_run(tmp_path, text)) == clean
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ("", "it is empty"),
+        (BANNER + "OWNER BATCH_NAME SUBMITTED\n", "line 4 is not `Name = value`"),
+        (TEXT.encode("utf-16"), "UTF-16 or compressed"),
+        (gzip.compress(TEXT.encode(), mtime=0), "UTF-16 or compressed"),
+        (TEXT[: TEXT.index("megabytes")], "broken or cut short"),
+        (f"[{AD}, {AD[:20]}", "JSON is broken or cut short"),
+        ('MyType = "Machine"\nMemory = 5\n', "ad 1 is a Machine ad"),
+        ("RequestMemory = 5\n", "ad 1 has no ClusterId"),
+    ],
+    ids=["empty", "table", "utf-16", "gzip", "cut", "cut json", "slots", "no id"],
+)
+def test_a_file_that_is_not_job_ads_names_the_cause(tmp_path, data, cause):
+    done = dry_run(tmp_path, data)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert cause in done.stderr
+
+
+def test_a_file_past_the_limit_is_refused(tmp_path):
+    with (tmp_path / "ads").open("wb") as file:
+        file.truncate(501 * 2**20)
+    assert "over the limit of 500 MB" in offline("dry-run", "--ads", tmp_path / "ads").stderr
+
+
+def test_the_docs_show_real_output(monkeypatch):
+    """Every example that needs no pool."""
+    monkeypatch.chdir(ROOT)
+    pages = "".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    shown = re.findall(r"^\$ autorelease (snippet .*|.* --ads examples/.*)\n((?:(?!```).*\n)+)", pages, re.MULTILINE)
+    assert len(shown) >= 5
+    for command, output in shown:
+        printed = offline(*shlex.split(command)).stdout
+        assert re.sub(r"policy /.*", "policy built-in", printed) == output
