@@ -53,7 +53,9 @@ def find_lessons(schedd: Schedd, policy: Policy, scope: str, now: int) -> dict[G
 def under_way(schedd: Schedd, scope: str, now: int) -> dict[int, int]:
     """Clusters and DAGs that have idle jobs and may have finished ones, and when each was submitted."""
     idle_nodes = all_of(f"DAGManJobId > 0 && JobStatus == {IDLE}", scope)
-    dags = {ads.integer(ad, "DAGManJobId") for ad in schedd.query(idle_nodes, ["DAGManJobId"], option="GroupBy")}
+    # GroupBy answers with an ad for each DAG, and its constraint sees only the attributes that it groups by.
+    by_dag = schedd.count(idle_nodes) and schedd.query(idle_nodes, ["DAGManJobId", "JobStatus", "Owner"], -1, "GroupBy")
+    dags = {ads.integer(ad, "DAGManJobId") for ad in by_dag or []}
     started = dict.fromkeys(dags, now - MAX_AGE_SECONDS)
     large = all_of(f"{SUBMITTED} > {ENOUGH} && DAGManJobId is undefined", scope)
     clusters = all_of("ProcId is undefined", f"{large} || {one_of('ClusterId', dags)}")

@@ -22,8 +22,8 @@ from autorelease.selection import all_of
 from autorelease.units import plain
 
 T = TypeVar("T")
-PAGE = 10000  # ads in memory at once, at about 5 KB each
-HISTORY_PAGE = 30000  # smaller ads, and each page scans the whole history
+PAGE = 7000  # ads in memory at once, at about 5 KB each
+HISTORY_PAGE = 15000  # smaller ads, and each page scans the whole history
 CONFIG = os.environ.get("CONDOR_CONFIG", "ONLY_ENV")
 UNREADABLE = CONFIG != "ONLY_ENV" and not CONFIG.rstrip().endswith("|") and not os.access(CONFIG, os.R_OK)
 log = structlog.get_logger()
@@ -126,13 +126,13 @@ class Schedd:
         return self.ask(lambda schedd: schedd.history(constraint, names, match=limit, since=since))  # type: ignore[no-any-return]
 
     def history_pages(self, constraint: str, names: list[str], depth: int = 0) -> Iterator[list[Ad]]:
-        """Nothing tells how many records there are, so a page that fills up is read again in four parts."""
+        """Nothing tells how many records there are, so a page that fills up is read again in eight parts."""
         page = self.history(constraint, names, HISTORY_PAGE)
-        if len(page) < HISTORY_PAGE or depth == 6:
+        if len(page) < HISTORY_PAGE or depth == 4:
             yield page
             return
         del page
-        for part in split(constraint, 4, 4**depth):
+        for part in split(constraint, 8, 8**depth):
             yield from self.history_pages(part, names, depth + 1)
 
     def slots(self, names: list[str]) -> list[Ad]:

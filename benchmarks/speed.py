@@ -63,10 +63,11 @@ class Trial:
 
 
 def fill(pool: Pool, case: Case) -> None:
+    """Requests that are all different run from 1 to 21 GB, in no order."""
     clusters = [
         held("$(mb)", MemoryProvisioned="$(mb)")
         + ("mb = $INT(each)\n" if case.distinct else f"mb = {1024 * (1 + n % 8)}\n")
-        + f"each = 1000 + ({n * case.cluster_size} + $(ProcId)) * 7919 % 20000\n"  # 1 to 21 GB, in no order
+        + f"each = 1000 + ({n * case.cluster_size} + $(ProcId)) * 7919 % 20000\n"
         for n in range(case.held // case.cluster_size)
     ]
     work = [(lines, case.cluster_size) for lines in clusters] + [("executable = /bin/true", 100)] * (case.idle // 100)

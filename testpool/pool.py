@@ -161,7 +161,7 @@ def slot_ad(machine: str, mb: int, *more: str) -> str:
     """For condor_advertise: a machine that is not there, and that ordinary jobs match."""
     lines = [
         f'MyType = "Machine"\nName = "slot1@{machine}"\nMachine = "{machine}"\nMyAddress = "<127.0.0.1:9>"',
-        f'Arch = "{os.uname().machine.upper()}"\nOpSys = "LINUX"\nCondorVersion = "$CondorVersion: 25.0.1 2025-09-29 $"',
+        f'Arch = "{os.uname().machine.upper()}"\nOpSys = "LINUX"\nCondorVersion = "$CondorVersion: 25.0.1 $"',
         f"HasFileTransfer = true\nDisk = 100000000\nCpus = 8\nMemory = {mb}\nStart = true",
     ]
     return "".join(f"{line}\n" for line in (*lines, *more))

@@ -1,0 +1,56 @@
+"""The throwaway pool keeps to itself, and the demo works."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+
+from testpool.keeper import descendants
+from testpool.pool import wait
+
+HOLD_A_POOL = """
+import sys, time
+from testpool import boot, pool
+with boot.start(sys.argv[1]) as it:
+    it.submit("executable = /bin/sleep\\narguments = 600\\nqueue")
+    pool.wait(lambda: it.jobs("JobStatus == 2"), "a job")
+    print(it.home, flush=True)
+    time.sleep(600)
+"""
+
+
+def listening_addresses(pids):
+    sockets = set()
+    for pid in pids:
+        try:
+            sockets |= {os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir()}
+        except OSError:  # it has ended
+            continue
+    rows = (line.split() for table in Path("/proc/net").glob("[tu][cd]p*") for line in table.read_text().splitlines())
+    return {row[1].split(":")[0] for row in rows if f"socket:[{row[9]}]" in sockets}
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_it_listens_on_loopback_and_leaves_nothing_behind(version, number):
+    command = [sys.executable, "-c", HOLD_A_POOL, version]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, start_new_session=True) as user:
+        home = Path(user.stdout.readline().strip())
+        pids = [pid for pid, _ in descendants(user.pid)]
+        addresses = listening_addresses(pids)
+        os.killpg(user.pid, number)
+
+    assert addresses == {"0100007F"}
+    assert len(pids) > 5
+    wait(lambda: not home.exists() and not list(Path("/sys/fs/cgroup").glob(f"*/**/{home.name}")), "the clean-up")
+    assert [pid for pid in pids[1:] if Path(f"/proc/{pid}").exists()] == []
+
+
+def test_the_demo_ends_with_the_report(version):
+    env = {**os.environ, "TESTPOOL": version}
+    out = subprocess.check_output([sys.executable, "-m", "testpool.demo"], cwd=ROOT, env=env, text=True)
+    assert "4 jobs held for memory: " in out
+    assert "3 finished, 1 still held" in out.rpartition("$ autorelease report")[2]
