@@ -5,6 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
+from fractions import Fraction
 
 from autorelease.holds import find_kill
 from autorelease.job import COMPLETED, HELD, Job
@@ -12,10 +13,11 @@ from autorelease.jobads import ATTRIBUTES, read_job
 from autorelease.policy import Policy
 from autorelease.reader import Reader
 from autorelease.selection import all_of, maybe_killed, owned_by
-from autorelease.siblings import HEADROOM, percentile
+from autorelease.siblings import percentile
 from autorelease.units import STEP_MB, count, round_up, size
 
 COVERED = 95  # percent of jobs that the suggested request would have fitted
+HEADROOM = Fraction(11, 10)
 BAR = 30
 
 

@@ -22,7 +22,7 @@ from autorelease.reasons import Reason
 from autorelease.units import count, round_up, size
 
 ENOUGH = 3  # measurements
-HEADROOM = Fraction(11, 10)
+HEADROOM = Fraction(105, 100)  # rounding up to 128 MB adds more
 
 
 class Lesson(NamedTuple):

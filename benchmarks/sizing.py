@@ -19,7 +19,7 @@ from typing import NamedTuple
 from autorelease.job import COMPLETED, HELD, IDLE, Job, Record, Site
 from autorelease.plan import decide
 from autorelease.policy import Policy, Rule
-from autorelease.siblings import decide_idle, learn, percentile
+from autorelease.siblings import Lesson, decide_idle, learn, percentile
 from autorelease.units import round_up
 
 PASS_SECONDS, SMALLEST_GROUP = 60, 10
@@ -76,7 +76,8 @@ def simulate(tasks: list[Task], first_mb: int, slots: int, lost: float, scheme: 
             change(proc, (decision := decide_idle(jobs[proc], Plain(), known, POLICY, SITE)) and decision.record)
 
     # Idle jobs are raised as they start, by each lesson that set a new high: the same as at each pass, and faster.
-    lessons, first_rescue = [], math.inf
+    lessons: list[Lesson] = []
+    first_rescue = math.inf
     while fresh or released or running or held:
         while (fresh or released) and len(running) < slots:
             proc = (released or fresh).popleft()
@@ -177,9 +178,9 @@ def main(folder: str) -> None:
         print(f"{title:28}{''.join(f'{figure:8.3f}' for figure in figures)}{note}", flush=True)
 
     with ProcessPoolExecutor() as workers:
-        for variant in VARIANTS:
-            found = zip(paths, workers.map(score, paths, itertools.repeat(variant)), strict=True)
-            scores = {path.stem: one for path, one in found if one}
+        pending = {variant: workers.map(score, paths, itertools.repeat(variant)) for variant in VARIANTS}
+        for variant, found in pending.items():
+            scores = {path.stem: one for path, one in zip(paths, found, strict=True) if one}
             if not scores:
                 continue
             worst = max(one["siblings"].waste for one in scores.values())

@@ -70,6 +70,8 @@ def test_the_cron_line_the_services_and_schedd_cron_each_rescue_a_job(start, whe
 
     job = one(pool, held())
     pool.reconfigure(deployed("schedd-cron.conf"))
+    pool.stop("schedd")
+    pool.resume("schedd")
     wait(lambda: states(pool)[job] == (IDLE, 4096), "the schedd to run a pass")
 
 

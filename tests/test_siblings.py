@@ -68,7 +68,7 @@ def test_sibling_raises_keep_to_the_same_caps_and_spare_the_same_jobs(start):
     advertise(pool, ("small", 2500), ("big", 9000))
     cluster = pool.submit(IDLERS + "queue 11")
     edits = {
-        3: ("Tag=1", 3328),
+        3: ("Tag=1", 3200),
         4: ("AutoreleaseMaxMemory=2000", 2000),
         5: ('Requirements=Machine == "small"', 2500),
         6: ("RequestMemory=5000", 5000),

@@ -95,8 +95,9 @@ def test_nothing_but_a_memory_kill_moves_the_request(running, form):
     )
     pool.condor("condor_vacate_job", evicted)
     pool.condor("condor_hold", by_hand, stays, disk)
-    pool.condor("condor_qedit", disk, "NumHoldsByReason=[JobOutOfResources=2]", "HoldReasonSubCode=104",
-                'HoldReason="Error from slot1@himemory: Job has exceeded allocated disk."', "HoldReasonCode=34")  # fmt: skip
+    full = 'HoldReason="Error from slot1@himemory: Job has exceeded allocated disk."'
+    counted = "NumHoldsByReason=[JobOutOfResources=2]"
+    pool.condor("condor_qedit", disk, counted, full, "HoldReasonSubCode=104", "HoldReasonCode=34")
     pool.condor("condor_release", by_hand)
     for job in (evicted, by_hand):
         starts(job, 3)
