@@ -91,7 +91,7 @@ def load_policy(path: str | None) -> Policy:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise BadInput(f"The policy {plain(path)} is over the limit of 1 MB. Is it the right file?")
-        return parse_policy(data.decode("utf-8-sig"), path)
+        return parse_policy(re.sub("\r\n?", "\n", data.decode("utf-8-sig")), path)
     except OSError as error:
         raise BadInput(f"Cannot read the policy {path!r}: {error.strerror}.") from None
     except UnicodeDecodeError:

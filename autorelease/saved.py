@@ -60,9 +60,9 @@ def read(path: str) -> str:
 def parse(text: str) -> list[Ad]:
     if "\0" in text:
         raise ValueError("it is not UTF-8 text; it may be UTF-16 or compressed")
-    text = BANNER.sub("", text.replace("\r\n", "\n"))
+    text = BANNER.sub("", text.replace("\r\n" if "\n" in text else "\r", "\n"))
     if not text.strip():
-        raise ValueError("it is empty")
+        raise ValueError("it is empty, as when no job is held")
     found = list(json_ads(text) if text.lstrip()[0] in "[{" else long_ads(text))
     for index, ad in enumerate(found, 1):
         for name in ("ClusterId", "ProcId", "JobStatus"):

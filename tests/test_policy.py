@@ -37,7 +37,12 @@ def test_a_policy_of_format_1_is_read_whole():
 
 @pytest.mark.parametrize(
     "save",
-    [lambda text: text.replace("\n", "\r\n"), lambda text: "\ufeff" + text, lambda text: text.replace("\n", " \t\n  ")],
+    [
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("\n", " \t\n  "),
+    ],
 )
 def test_a_policy_as_people_save_it(tmp_path, save):
     (tmp_path / "p").write_bytes(save(FORMAT_1.read_text()).encode())

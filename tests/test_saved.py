@@ -20,8 +20,15 @@ def dry_run(tmp_path, data):
 
 @pytest.mark.parametrize(
     "text",
-    [TEXT.replace("\n", "\r\n"), "\ufeff" + TEXT, BANNER + TEXT, TEXT.replace("\n", "  \n"), TEXT.rstrip()],
-    ids=["crlf", "bom", "banner", "spaces", "no last line end"],
+    [
+        TEXT.replace("\n", "\r\n"),
+        "\ufeff" + TEXT,
+        BANNER + TEXT,
+        TEXT.replace("\n", "  \n"),
+        TEXT.rstrip(),
+        TEXT.replace("\n", "\r"),
+    ],
+    ids=["crlf", "bom", "banner", "spaces", "no last line end", "cr"],
 )
 def test_a_dump_as_people_save_it(tmp_path, text):
     clean = by_job(dry_run(tmp_path, TEXT))
