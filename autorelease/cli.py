@@ -18,7 +18,7 @@ from autorelease import options, render
 from autorelease.agent import run_pass
 from autorelease.errors import BadInput, CondorError, UserError
 from autorelease.policy import Policy
-from autorelease.policyfile import factor, load_policy
+from autorelease.policyfile import factor, load_policy, reload_policy
 from autorelease.pool import Schedd, import_bindings
 from autorelease.reader import Reader
 from autorelease.saved import SavedQueue
@@ -123,8 +123,7 @@ def watch(
         )
         time.sleep(min(every, 86400))
         try:
-            # By the name that it was found under: a file that goes missing must not bring in the defaults.
-            policy, complaint = load_policy(policy.path), ""
+            policy, complaint = reload_policy(policy), ""
         except BadInput as error:
             if complaint != (complaint := str(error)):
                 log.error("policy_rejected", error=complaint, keeping="the last good policy")

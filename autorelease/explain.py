@@ -1,14 +1,26 @@
 """One job: what happened, what happens next, and what to type."""
 
 import json
+import math
 import shlex
 import textwrap
 from dataclasses import dataclass, field
+from fractions import Fraction
 
 from autorelease import findings, jobads, render
 from autorelease.errors import BadInput
 from autorelease.groups import find_lessons
-from autorelease.holds import BY_A_PERSON, OUT_OF_RESOURCES, find_kill, host_of, low_sample_mb, suspect_hosts
+from autorelease.holds import (
+    BY_A_PERSON,
+    OUT_OF_RESOURCES,
+    STARTD,
+    SYSTEM_POLICY,
+    find_kill,
+    host_of,
+    low_sample_mb,
+    says,
+    suspect_hosts,
+)
 from autorelease.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING, Job
 from autorelease.plan import CAP_NAMES, Decision, decide
 from autorelease.probe import AdProbe
@@ -43,9 +55,9 @@ class Explanation:
         options = [word for key in keys if key in self.where for word in (f"-{key}", self.where[key])]
         return shlex.join([tool, *options, *map(str, words)])
 
-    def run(self) -> str:
+    def autorelease(self, command: str, *words: str) -> str:
         options = [word for key, value in self.where.items() for word in (f"--{key}", value)]
-        return shlex.join(["autorelease", "run", *options, self.job.id])
+        return shlex.join(["autorelease", command, *options, *words])
 
 
 def explain(reader: Reader, word: str, where: dict[str, str]) -> Explanation:
@@ -68,6 +80,8 @@ def explain(reader: Reader, word: str, where: dict[str, str]) -> Explanation:
         pages = reader.queue.pages(kills, jobads.ATTRIBUTES, reader.queue.count(kills))
         if advice := suspect_hosts(jobads.read_job(ad) for page in pages for ad in page).get(host_of(job)):
             story.add("Note", advice)
+    if story.decision and reader.owner not in (None, job.owner):
+        story.add("Note", f"Only a pass by {job.owner} or by a queue superuser acts on this job.")
     if reader.schedd is None:
         story.add("Note", render.UNCHECKED)
     return story
@@ -113,7 +127,7 @@ def as_sibling(story: Explanation, reader: Reader, probe: AdProbe) -> Decision |
         return None
     if not (lesson := find_lessons(reader.schedd, policy, owned_by(job.owner), reader.now).get(job.group)):
         return None
-    sum_up = f"{size(lesson.typical_mb)} x {float(HEADROOM):g} is {size(lesson.request_mb)}, rounded up to 128 MB"
+    sum_up = product(lesson.typical_mb, HEADROOM)
     story.add("Siblings", f"its group has had a memory hold; {lesson.evidence}", sum_up)
     return decide_idle(job, probe, lesson, policy, reader.site)
 
@@ -130,7 +144,7 @@ def tell_decision(story: Explanation, decision: Decision, probe: AdProbe, larges
         story.add("Steps", f"stopped at {size(kill.limit_mb)}, going by {kill.source}")
         if kill.usage_mb > kill.limit_mb:
             story.add("Steps", f"it used more than that, so grow from {size(kill.usage_mb)}")
-        story.add("Steps", f"{size(kill.base_mb)} x {float(rule.factor):g} is {size(grown_mb)}, rounded up to 128 MB")
+        story.add("Steps", product(kill.base_mb, rule.factor))
         if grown_mb < rule.min_memory_mb:
             story.add("Steps", f"min_memory lifts that to {size(rule.min_memory_mb)}")
     if cap:
@@ -150,9 +164,9 @@ def tell_decision(story: Explanation, decision: Decision, probe: AdProbe, larges
     if kill and largest_mb >= kill.limit_mb:
         by_hand_mb = min(by_hand_mb, largest_mb)
     if decision.action == "raise":
-        story.command = story.run()
+        story.command = story.autorelease("run", job.id)
     elif decision.reason in (Reason.SITE_UNKNOWN, Reason.SLOTS_UNKNOWN):
-        story.command = "autorelease check"
+        story.command = story.autorelease("check")
     elif decision.reason == Reason.LARGEST_SLOT or (kill and 0 < by_hand_mb <= kill.base_mb):
         story.command = story.condor("condor_status", "-compact")
     elif (
@@ -164,11 +178,19 @@ def tell_decision(story: Explanation, decision: Decision, probe: AdProbe, larges
         story.command = story.condor("condor_q", job.id, "-long")
 
 
+def product(mb: int, factor: Fraction) -> str:
+    exact_mb, rounded_mb = math.ceil(mb * factor), grow(mb, factor)
+    rounding = f", and the next multiple of 128 MB is {size(rounded_mb)}" if rounded_mb != exact_mb else ""
+    return f"{size(mb)} x {float(factor):g} is {size(exact_mb)}{rounding}"
+
+
 def tell_state(story: Explanation, largest_mb: int) -> None:
     """For a job about which a pass has nothing to decide."""
     job = story.job
     if job.status == HELD:
-        cause = "a person placed this hold" if job.code in BY_A_PERSON else "more memory would not help"
+        cause = "a person placed this hold" if job.code in BY_A_PERSON else "this does not count as a memory hold"
+        if job.code in (STARTD, SYSTEM_POLICY) and says("memory", job.message):
+            cause += ", which takes usage of 90% of the request, or a [[memory_hold]] in the policy"
         story.add("Next", f"it stays held: {cause}. Once the cause is dealt with, release it")
         story.command = story.condor("condor_release", job.id)
     elif job.status == IDLE and 0 < largest_mb < job.request_mb:
@@ -185,7 +207,7 @@ def tell_state(story: Explanation, largest_mb: int) -> None:
         story.command = story.condor("condor_q", job.id, "-better-analyze")
     elif job.status in (COMPLETED, REMOVED):
         story.add("Next", "nothing" + (f"; it took {count(job.record.retry, 'raise')}" if job.record.retry else ""))
-        story.command = "autorelease report" if job.record.to_mb else None
+        story.command = story.autorelease("report") if job.record.to_mb else None
     else:
         story.add("Next", "nothing, unless it is held for memory")
 

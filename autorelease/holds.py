@@ -43,7 +43,8 @@ def find_kill(job: Job, site_holds: Sequence[MemoryHold] = ()) -> Kill | None:
     # Once raised, the request no longer says what the job was stopped at.
     request_mb = max(job.record.from_mb, 1) if job.raised else job.request_mb
     at_slot = Kill(job.provisioned_mb, "MemoryProvisioned", job.usage_mb)
-    at_request = Kill(request_mb, "its request", job.usage_mb) if request_mb else at_slot
+    unsized = not job.raised and request_mb <= 1 and job.provisioned_mb  # 1 MB asks for the machine's default
+    at_request = at_slot if unsized else Kill(request_mb, "its request", job.usage_mb)
 
     # Disk holds are 34 too, and both had subcode 0 before HTCondor 24.0.12.
     if job.code == OUT_OF_RESOURCES and (

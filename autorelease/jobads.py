@@ -31,7 +31,11 @@ MANAGER = """
     ifThenElse(stringListIMember("RequestMemory", TransformOnEvict) =?= true, "its own retry_request_memory",
     ifThenElse((FERMIHTC_AutoRelease || false) =?= true, "FERMIHTC_AutoRelease", "")))
 """.replace("\n", "")
-OPTED_OUT = 'regexp("^ *(false|no|off|0|0[.]0.*) *$", string(WantAutorelease), "i") =?= true'
+# Unquoted, `no` is the name of an attribute and so undefined. Whatever is not plainly a yes opts out.
+WANTED = (
+    "(WantAutorelease || false) =?= true || "
+    r'regexp("^\W*(|undefined|true|yes|on)\W*$", unparse(WantAutorelease), "i")'
+)
 SUCCEEDED = "JobStatus =?= 4 && (ExitCode ?: 0) =?= 0 && ExitBySignal =!= true"
 
 
@@ -56,7 +60,7 @@ def read_job(ad: Ad) -> Job:
         code=integer(ad, f"{hold}Code"),
         subcode=integer(ad, f"{hold}SubCode"),
         message=string(ad, hold),
-        opted_out=ads.is_true(ad, OPTED_OUT),
+        opted_out=not ads.is_true(ad, WANTED),
         owner_cap_mb=read_owner_cap(ad),
         manager=string(ad, MANAGER),
         record=read_record(ad),

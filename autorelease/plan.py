@@ -104,7 +104,7 @@ def rule_for(probe: Probe, policy: Policy) -> Rule:
 def spared(job: Job, rule: Rule) -> Verdict | None:
     """Jobs that are not ours to change, held or idle."""
     if job.opted_out:
-        return Reason.OPTED_OUT, "its owner set WantAutorelease = false"
+        return Reason.OPTED_OUT, "its owner opted out with WantAutorelease"
     if job.universe != VANILLA:
         return Reason.NOT_VANILLA, "not in the vanilla universe"
     if job.manager:
@@ -129,7 +129,8 @@ def past_help(job: Job, probe: Probe, kill: Kill, rule: Rule, site: Site, now: f
         return Reason.OWN_RECIPE, f"a periodic release will retry it with {size(recipe_mb)}"
     last = job.record
     had_less = not job.answered and 0 < kill.limit_mb < last.to_mb <= job.request_mb
-    if had_less and 0 < round_down(kill.limit_mb) <= last.from_mb:
+    had_as_much = job.raised and job.request_mb <= kill.limit_mb  # a copied or forged record
+    if had_as_much or (had_less and 0 < round_down(kill.limit_mb) <= last.from_mb):
         return Reason.LIMIT_NOT_LIFTED, f"asking for {size(last.to_mb)} did not lift its limit"
     return None
 
@@ -158,8 +159,10 @@ def no_room(job: Job, kill: Kill, cap: Cap) -> str | None:
     name = CAP_NAMES[cap.reason]
     if cap.mb == kill.base_mb:
         return f"already at {name}"
-    if cap.mb < max(kill.base_mb, job.request_mb):
+    if cap.mb < max(kill.limit_mb, job.request_mb):
         return f"already above {name}, {size(cap.mb)}"
+    if cap.mb < kill.usage_mb:
+        return f"it used more than {name}, {size(cap.mb)}"
     return None
 
 

@@ -98,6 +98,18 @@ def load_policy(path: str | None) -> Policy:
         raise BadInput(f"The policy {plain(path)} is not UTF-8 text. Save it as UTF-8.") from None
 
 
+def reload_policy(last: Policy) -> Policy:
+    """The defaults must not stand in for a file that has gone, a pipe that is drained, or a save under way."""
+    if last.path is None:
+        return load_policy(None)
+    if os.path.exists(last.path) and not os.path.isfile(last.path):
+        return last
+    policy = load_policy(last.path)
+    if policy != last and policy == Policy(path=last.path) and not os.path.getsize(last.path):
+        raise BadInput(f"The policy {last.source} is now empty. To go back to the defaults, leave a comment in it.")
+    return policy
+
+
 def is_there(path: str) -> bool:
     """A broken link or a closed folder counts: the defaults must not stand in for a policy that exists."""
     folder = os.path.dirname(path)

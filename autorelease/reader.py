@@ -50,13 +50,13 @@ class Reader:
             return
         if not self.slots.slot_names and any(rule.check_slots for rule in self.policy.enabled_rules):
             self.slots.load()
-        site, done = self.site, 0
+        site, done, clock = self.site, 0, int(time.time())  # expressions call time(), in a saved queue too
         texts = [*site.release, *site.hold, *site.remove, *(rule.match for rule in self.policy.rules)]
         # The schedd adds whatever these attributes refer to.
         names = {*jobads.ATTRIBUTES, *probe.ATTRIBUTES, *ads.NAME.findall(" ".join([*texts, *self.slots.job_names]))}
         for page in self.queue.pages(constraint, [*names, *extra], total):
             for ad in page:
-                yield jobads.read_job(ad), probe.AdProbe(ad, page, site, self.slots, self.now)
+                yield jobads.read_job(ad), probe.AdProbe(ad, page, site, self.slots, clock)
             done += len(page)
             progress("Reading", done, total)
             page.clear()

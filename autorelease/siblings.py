@@ -52,6 +52,8 @@ def decide_idle(job: Job, probe: Probe, lesson: Lesson, policy: Policy, site: Si
     """None if the lesson is nothing to this job. A request that we cannot evaluate might be lowered."""
     if job.status != IDLE or not 0 < job.request_mb < lesson.request_mb:
         return None
+    if job.request_mb == 1 and probe.matches('unparse(RequestMemory) == "1"'):
+        return None  # it gets the machine's default, which may be more
     rule = rule_for(probe, policy)
     if not rule.raise_siblings or lesson.typical_mb <= (job.record.first_mb or job.request_mb):
         return None

@@ -35,6 +35,7 @@ CLIMBING = {
 REQUEST = "MemLadder[MemRung]"
 # Once a person or an agent has set the request, the ladder no longer moves it, and a release would loop.
 RELEASE = "MemKilled && RequestMemory =?= MemLadder[MemRung] && RequestMemory < max(MemLadder)"
+WANTED = '(WantAutorelease =?= true || unparse(WantAutorelease) == "")'
 # A constant, so much a core, or the default of HTCondor 23.9. Any other formula is its owner's business.
 PLAIN_REQUEST = "^([-+*/(). 0-9E]|RequestCpus)+$|^ifThenElse.MemoryUsage .{3,4} undefined,MemoryUsage,.ImageSize"
 
@@ -90,7 +91,7 @@ def site_form(policy: Policy) -> str:
         *(f"# {rule_in_words(rule, len(rules) > 1)}." for rule in rules),
         "JOB_TRANSFORM_NAMES = $(JOB_TRANSFORM_NAMES) Autorelease",
         "JOB_TRANSFORM_Autorelease @=end",
-        "  REQUIREMENTS JobUniverse == 5 && (WantAutorelease ?: true) && TransformBody_RequestMemory is undefined"
+        f"  REQUIREMENTS JobUniverse == 5 && {WANTED} && TransformBody_RequestMemory is undefined"
         ' && FERMIHTC_AutoRelease =!= true && regexp("'
         + PLAIN_REQUEST
         + '", unparse(RequestMemory), "i")'
@@ -115,7 +116,7 @@ def site_form(policy: Policy) -> str:
         "@end",
         "SYSTEM_PERIODIC_RELEASE_NAMES = $(SYSTEM_PERIODIC_RELEASE_NAMES) Autorelease",
         f"SYSTEM_PERIODIC_RELEASE_Autorelease = ({RELEASE}"
-        " && (WantAutorelease ?: true) && MemLadder[MemRung + 1] <= AutoreleaseMaxMemory) =?= true",
+        f" && {WANTED} && MemLadder[MemRung + 1] <= AutoreleaseMaxMemory) =?= true",
     )
 
 

@@ -1,5 +1,6 @@
 """Policy files: the shipped ones, as people save them, and bad ones."""
 
+import os
 import re
 from dataclasses import replace
 from fractions import Fraction
@@ -10,7 +11,7 @@ from helpers import ROOT
 from autorelease import policyfile
 from autorelease.errors import BadInput
 from autorelease.policy import MemoryHold, Policy, Rule
-from autorelease.policyfile import load_policy, parse_policy
+from autorelease.policyfile import load_policy, parse_policy, reload_policy
 from autorelease.units import parse_duration, parse_size
 
 FORMAT_1 = ROOT / "tests/data/policy-format-1.toml"
@@ -113,3 +114,17 @@ def test_where_the_policy_is_found(tmp_path, monkeypatch):
         assert load_policy(None).path == str(path)
         path.unlink()
     assert load_policy(None) == Policy()
+
+
+def test_rereading_never_falls_back_to_the_defaults(tmp_path):
+    path = tmp_path / "p"
+    path.write_text("factor = 3")
+    policy = load_policy(str(path))
+    path.write_text("")
+    with pytest.raises(BadInput, match="is now empty"):
+        reload_policy(policy)
+    path.unlink()
+    with pytest.raises(BadInput, match="Cannot read"):
+        reload_policy(policy)
+    os.mkfifo(path)
+    assert reload_policy(policy) == policy

@@ -66,7 +66,7 @@ IDLERS = "executable = /bin/true\nrequest_memory = 1024\n"
 def test_sibling_raises_keep_to_the_same_caps_and_spare_the_same_jobs(start):
     pool = start()
     advertise(pool, ("small", 2500), ("big", 9000))
-    cluster = pool.submit(IDLERS + "queue 11")
+    cluster = pool.submit(IDLERS + "queue 12")
     edits = {
         3: ("Tag=1", 3200),
         4: ("AutoreleaseMaxMemory=2000", 2000),
@@ -74,6 +74,7 @@ def test_sibling_raises_keep_to_the_same_caps_and_spare_the_same_jobs(start):
         6: ("RequestMemory=5000", 5000),
         7: ("WantAutorelease=false", 1024),
         8: ("PeriodicRemove=RequestMemory > 2000", 1024),
+        11: ("RequestMemory=1", 1),
         9: ('TransformOnEvict="RequestMemory"', 1024),
     }
     for proc, (edit, _) in edits.items():

@@ -156,6 +156,7 @@ def test_the_site_form_follows_rules_and_owners_in_any_kind_of_submission(start)
         one(pool, job + "request_cpus = 2\n"): [1000, 3072, 9216],
         one(pool, job + "MY.AutoreleaseMaxMemory = 3000\n"): [1000, 2048, 3000],
         one(pool, job + "MY.WantAutorelease = false\n"): None,
+        one(pool, job + "MY.WantAutorelease = no\n"): None,
         one(pool, job + 'MY.Lab = "x"\n'): None,
         one(pool, job + "request_memory = 500 * (1 + NumJobStarts)\n"): None,
         one(pool, job + snippet("--request", 100, "--max-retries", 1)): [100, 1024],
