@@ -82,9 +82,10 @@ def guard(batch: list[Decision], new_mb: int | None = None) -> str:
     jobs = [decision.job for decision in batch]
     stamps = [raised_stamp(job, new_mb) if new_mb else job.stamp for job in jobs]
     clusters, requests = {job.cluster for job in jobs}, set(map(stamped_request, set(stamps)))
+    # A request that is no size is stamped as anything under 1, perhaps the least integer that there is.
+    below = f"RequestMemory < {min(requests) - 1}" if min(requests) > 0 else "false"
     outside = (
-        f"RequestMemory > {max(requests)} || RequestMemory < {min(requests) - 1} || "
-        f"ClusterId < {min(clusters)} || ClusterId > {max(clusters)}"
+        f"RequestMemory > {max(1, *requests)} || {below} || ClusterId < {min(clusters)} || ClusterId > {max(clusters)}"
     )
     table = ";".join(f'j{job.cluster}_{job.proc}="{stamp}"' for job, stamp in zip(jobs, stamps, strict=True))
     return f'({outside}) =!= true && ([{table}][strcat("j", ClusterId, "_", ProcId)] == {STAMP}) =?= true'

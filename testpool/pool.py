@@ -137,7 +137,8 @@ class Pool:
         projection = ["-attributes", ",".join(["ClusterId", "ProcId", *attributes.split()])] if attributes else []
         ads = json.loads(self.condor(*tool, "-json", "-constraint", constraint, *projection) or "[]", strict=False)
         for ad in ads:
-            ad.pop("ServerTime", None)
+            for name in ("ServerTime", "AutoClusterId", "AutoClusterAttrs"):  # the schedd changes these at will
+                ad.pop(name, None)
         return {f"{ad['ClusterId']}.{ad['ProcId']}": ad for ad in ads}
 
 

@@ -23,6 +23,17 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: "running" not in item.fixturenames)  # the slow ones first, to share them out
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A wait that timed out shows what the jobs were doing."""
+    try:
+        return (yield)
+    except TimeoutError:
+        for pool in getattr(item, "pools", []):
+            print(pool.jobs(attributes="JobStatus RequestMemory NumJobStarts HoldReason LastHoldReason RemoteHost"))
+        raise
+
+
 @pytest.fixture(autouse=True)
 def no_policy_of_this_machine(monkeypatch):
     monkeypatch.setenv("AUTORELEASE_POLICY", os.path.join(os.path.dirname(__file__), "../policies/default.toml"))
@@ -38,12 +49,16 @@ def version(request):
 
 
 @pytest.fixture
-def start(version):
+def start(version, request):
     """Starts a pool of this test's own, by default with no machines."""
     with contextlib.ExitStack() as stack:
-        yield lambda settings="", startd=False, **more: stack.enter_context(
-            boot.start(version, settings, startd=startd, **more)
-        )
+        request.node.pools = pools = []
+
+        def start_pool(settings="", startd=False, **more):
+            pools.append(stack.enter_context(boot.start(version, settings, startd=startd, **more)))
+            return pools[-1]
+
+        yield start_pool
 
 
 @pytest.fixture
