@@ -19,7 +19,7 @@ from autorelease.reasons import Reason
 from autorelease.selection import all_of
 
 K = TypeVar("K", bound=Hashable)
-BATCH = 5000  # the schedd serves nobody else during a write
+BATCH = 3200  # the schedd serves nobody else during a write
 
 
 def apply(schedd: Schedd, decisions: Iterable[Decision]) -> Iterator[list[Decision]]:

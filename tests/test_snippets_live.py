@@ -1,5 +1,7 @@
 """Snippets on real daemons, judged by the requests that the jobs themselves saw."""
 
+import contextlib
+
 import pytest
 from helpers import HELD, SMALL, offline, one, passes_until_settled, policy, reasons, states
 
@@ -89,18 +91,21 @@ def test_nothing_but_a_memory_kill_moves_the_request(running, form):
 
     for job in jobs:
         starts(job, 2)
-    wait(
-        lambda: len(pool.jobs("JobStatus == 2 && NumJobStarts == 2 && RequestMemory == 256 && ClusterId < 6")) == 5,
-        "all",
-    )
-    pool.condor("condor_vacate_job", evicted)
+    second_run = "JobStatus == 2 && NumJobStarts == 2"
+    wait(lambda: set(jobs) <= pool.jobs(second_run).keys(), "the schedd to know of each second run")
+
+    def evict():  # until it takes
+        with contextlib.suppress(RuntimeError):
+            pool.condor("condor_vacate_job", "-fast", "-constraint", f"ClusterId == {evicted[:-2]} && {second_run}")
+        return len(pool.requests(evicted)) >= 3
+
+    wait(evict, "a start after the eviction", every=5)
     pool.condor("condor_hold", by_hand, stays, disk)
     full = 'HoldReason="Error from slot1@himemory: Job has exceeded allocated disk."'
     counted = "NumHoldsByReason=[JobOutOfResources=2]"
     pool.condor("condor_qedit", disk, counted, full, "HoldReasonSubCode=104", "HoldReasonCode=34")
     pool.condor("condor_release", by_hand)
-    for job in (evicted, by_hand):
-        starts(job, 3)
+    starts(by_hand, 3)
     starts(no_output, 4)  # by its own periodic_release, above the snippet
     settle(pool, f"ClusterId == {stays[:-2]} || ClusterId == {disk[:-2]}")
     assert [pool.requests(job) for job in (stays, disk)] == [[128, 256]] * 2

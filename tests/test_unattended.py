@@ -165,7 +165,7 @@ def test_10000_jobs_left_alone_neither_starve_the_others_nor_fill_the_log(start)
 
 def test_a_long_pass_shows_progress_on_a_terminal(start):
     pool = start()
-    pool.submit(held() + "queue 6000")
+    pool.submit(held() + "queue 4000")
     ours, theirs = pty.openpty()
     shown = b""
     with background(pool, "run", stderr=theirs), contextlib.suppress(OSError):
@@ -173,4 +173,4 @@ def test_a_long_pass_shows_progress_on_a_terminal(start):
         while chunk := os.read(ours, 65536):
             shown += chunk
     os.close(ours)
-    assert b"Writing: 5,000 of 6,000 jobs" in shown
+    assert b"Writing: 3,200 of 4,000 jobs" in shown
