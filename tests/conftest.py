@@ -28,9 +28,10 @@ def pytest_runtest_call(item):
     """A wait that timed out shows what the jobs were doing."""
     try:
         return (yield)
-    except TimeoutError:
+    except TimeoutError as error:
         for pool in getattr(item, "pools", []):
-            print(pool.jobs(attributes="JobStatus RequestMemory NumJobStarts HoldReason LastHoldReason RemoteHost"))
+            names = "JobStatus RequestMemory NumJobStarts HoldReason LastHoldReason RemoteHost"
+            error.add_note(f"Queue: {pool.jobs(attributes=names)}\nHistory: {pool.history(attributes=names)}")
         raise
 
 

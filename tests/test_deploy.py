@@ -82,4 +82,6 @@ def test_the_units_pass_systemd_analyze(tmp_path, service):
     text = re.sub(r"ExecStart=\S+", f"ExecStart={sys.executable}", (DEPLOY / service).read_text())
     (tmp_path / "autorelease.service").write_text(text)
     shutil.copy(DEPLOY / "autorelease.timer", tmp_path)
-    assert "autorelease." not in sh("systemd-analyze", "verify", *tmp_path.iterdir()).stderr
+    scope = "--user" if os.geteuid() else "--system"  # the system's manager writes to /run
+    env = {**os.environ, "XDG_RUNTIME_DIR": str(tmp_path)}
+    assert "autorelease." not in sh("systemd-analyze", scope, "verify", *tmp_path.iterdir(), env=env).stderr

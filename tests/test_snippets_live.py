@@ -79,9 +79,10 @@ def laddered(pool, form, rules=SMALL):
 
 @pytest.mark.parametrize("form", ["expression", "site"])
 def test_nothing_but_a_memory_kill_moves_the_request(running, form):
-    pool = running(needs_kernel=True)
-    lines = laddered(pool, form)
-    lines, own = pool.hog("200:600") + lines, "periodic_release = HoldReasonCode == 12 || HoldReasonCode == 13\n"
+    # On 23.9 a run that fails seems to keep its slot, so failures must not use up the machine.
+    pool = running("NUM_CPUS = 64\nMEMORY = 32768", needs_kernel=True)
+    lines = pool.hog("200:600") + laddered(pool, form)
+    own = "periodic_release = member(HoldReasonCode, {12, 13}) && NumJobStarts < 4\n"
     evicted, by_hand, stays, disk, restarted = jobs = [one(pool, lines) for _ in range(5)]
     transfer = "should_transfer_files = yes\ntransfer_output_files = missing\n"
     no_output = one(pool, own + lines.replace("200:600", "200:1") + transfer)

@@ -55,7 +55,7 @@ def is_gone(pid):
 
 @pytest.mark.parametrize("daemon", ["schedd", "collector"])
 def test_a_pass_ends_on_time_against_a_frozen_daemon_and_the_next_does_the_work(start, daemon):
-    pool = start()
+    pool = start("SCHEDD_INTERVAL = 300\nSCHEDD_MIN_INTERVAL = 300")  # or the schedd too may block on the collector
     job = one(pool, held())
     with frozen(pool, daemon), background(pool, "run", "--timeout", "5s", stderr=subprocess.PIPE) as agent:
         (worker,) = wait(lambda: family(agent)[1:], "the worker to start", every=0.02)
