@@ -45,11 +45,12 @@ def test_twenty_jobs_and_a_dag_learn_from_the_first_three_and_nobody_else_does(r
     late = 'DAGNodeName =?= "N7"'
     wait(lambda: pool.jobs(late), "the later node")
     pool.autorelease("run", *rules)
+    # After the last pass, but before the DAG ends and takes with it whatever claims to be its node.
+    assert pool.jobs(theirs, "JobStatus RequestMemory Autorelease") == before
     pool.condor("condor_qedit", "-constraint", late, "Go", "true")
     done = wait(lambda: len(found := pool.history(ours)) == 28 and found, "all to finish")
     assert sorted(map(pool.requests, done)) == [[128, 256]] * 6 + [[256]] * 22
     assert sorted(ad["Autorelease"]["Retry"] for ad in done.values()) == [0] * 22 + [1] * 6
-    assert pool.jobs(theirs, "JobStatus RequestMemory Autorelease") == before
 
 
 def finish(pool, constraint, mb, seconds=60):
