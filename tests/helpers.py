@@ -73,6 +73,12 @@ def hold_again(pool, constraint, *, code=34, subcode=102, reason="Job has encoun
     pool.condor("condor_qedit", "-constraint", constraint, *hold)
 
 
+def hold_running(pool, *jobs):
+    """Hold jobs, and wait for their shadows to exit. 23.9 overlooks a job released sooner for up to 20 minutes."""
+    pool.condor("condor_hold", *jobs)
+    wait(lambda: not set(jobs) & pool.jobs("RemoteHost isnt undefined", "RemoteHost").keys(), "the shadows to exit")
+
+
 def advertise(pool, *slots):
     """Tell the collector of machines that are not there. Each is its name, its memory and more attributes."""
     ads = "\n".join(slot_ad(*slot) for slot in slots)

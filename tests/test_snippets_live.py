@@ -3,7 +3,7 @@
 import contextlib
 
 import pytest
-from helpers import HELD, SMALL, offline, one, passes_until_settled, policy, reasons, states
+from helpers import HELD, SMALL, hold_running, offline, one, passes_until_settled, policy, reasons, states
 
 from testpool.pool import wait
 
@@ -101,7 +101,7 @@ def test_nothing_but_a_memory_kill_moves_the_request(running, form):
         return len(pool.requests(evicted)) >= 3
 
     wait(evict, "a start after the eviction", every=5)
-    pool.condor("condor_hold", by_hand, stays, disk)
+    hold_running(pool, by_hand, stays, disk)
     full = 'HoldReason="Error from slot1@himemory: Job has exceeded allocated disk."'
     counted = "NumHoldsByReason=[JobOutOfResources=2]"
     pool.condor("condor_qedit", disk, counted, full, "HoldReasonSubCode=104", "HoldReasonCode=34")
@@ -114,7 +114,7 @@ def test_nothing_but_a_memory_kill_moves_the_request(running, form):
     pool.stop("schedd")
     pool.resume("schedd")
     pool.condor("condor_release", stays, disk)
-    pool.condor("condor_hold", restarted)
+    hold_running(pool, restarted)
     pool.condor("condor_release", restarted)
     for job in (stays, disk, restarted):
         starts(job, 3)
