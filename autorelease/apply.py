@@ -1,8 +1,8 @@
 """The writing half of a pass: record, raise, release, in batches. All writes to the queue start here.
 
-Each write is guarded, inside the schedd, by a table of the batch's jobs and the state in which each was
-read. A job that has changed since drops out, and the rest go on. So a stale or racing copy can write
-nothing, and a copy that dies leaves a record from which the next pass carries on.
+Each write is guarded, inside the schedd, by the state in which each job was read. A job that has changed
+since drops out, and the rest go on. So a stale or racing copy can write nothing, and a copy that dies
+leaves a record from which the next pass carries on.
 """
 
 import secrets
@@ -16,46 +16,45 @@ from autorelease.jobads import STAMP, raised_stamp, record_text, stamped_request
 from autorelease.plan import Decision
 from autorelease.pool import Schedd
 from autorelease.reasons import Reason
-from autorelease.selection import all_of
+from autorelease.selection import all_of, one_of
 
 K = TypeVar("K", bound=Hashable)
-BATCH = 3200  # the schedd serves nobody else during a write
+BATCH = 6500  # each write scans the whole queue, and the schedd serves nobody else meanwhile
 
 
 def apply(schedd: Schedd, decisions: Iterable[Decision]) -> Iterator[list[Decision]]:
     """Yield each batch once it is done, as it turned out: a job may have changed, or been refused."""
-    pass_id = secrets.token_hex(4)
     writes = (decision for decision in decisions if decision.record)
     for alike in group(writes, lambda one: (one.new_mb, release_reason(one))).values():
         for start in range(0, len(alike), BATCH):
-            yield apply_batch(schedd, alike[start : start + BATCH], pass_id)
+            yield apply_batch(schedd, alike[start : start + BATCH])
 
 
-def apply_batch(schedd: Schedd, batch: list[Decision], pass_id: str) -> list[Decision]:
+def apply_batch(schedd: Schedd, batch: list[Decision]) -> list[Decision]:
     try:
-        return write(schedd, batch, pass_id)
+        return write(schedd, batch)
     except Refused as refusal:
         by_owner = group(batch, lambda one: one.job.owner)
         if len(by_owner) == 1:
             return [one.instead(Reason.REFUSED, str(refusal)) for one in batch]
         # One refused job fails the whole edit, and must not stop other people's.
-        return [one for part in by_owner.values() for one in apply_batch(schedd, part, pass_id)]
+        return [one for part in by_owner.values() for one in apply_batch(schedd, part)]
 
 
-def write(schedd: Schedd, batch: list[Decision], pass_id: str) -> list[Decision]:
-    new_mb, reason = batch[0].new_mb, release_reason(batch[0])
+def write(schedd: Schedd, batch: list[Decision]) -> list[Decision]:
+    new_mb, reason, token = batch[0].new_mb, release_reason(batch[0]), secrets.token_hex(4)
     done = 0
     for record, alike in group(batch, lambda one: one.record).items():
         assert record
-        done += schedd.edit(guard(alike), "Autorelease", record_text(record, pass_id))
-    # The later steps need this pass's own record: that proves it arrived, and settles who does the work.
-    ours = f'Autorelease.Pass =?= "{pass_id}"'
+        done += schedd.edit(guard(*as_read(alike)), "Autorelease", record_text(record, token))
+    # The later steps need this batch's own record: that proves it arrived, and settles who does the work.
+    ours = f'.Autorelease.Pass =?= "{token}"'
     outcome, refused = ours, set()
     if new_mb:
-        done = schedd.edit(all_of(f"Autorelease.To =?= {new_mb}", ours, guard(batch)), "RequestMemory", str(new_mb))
+        done = schedd.edit(guard(ours, *as_read(batch)), "RequestMemory", str(new_mb))
         outcome = all_of(f"RequestMemory =?= {new_mb}", ours)
-    if reason:
-        raised = all_of(outcome, guard(batch, new_mb))
+    if new_mb and reason:
+        raised = guard(f"RequestMemory =?= {new_mb}", ours, *same_hold(batch, new_mb))
         done = schedd.release(raised, reason)
         outcome = all_of(ours, f'substr(ReleaseReason ?: LastReleaseReason, 0, {len(reason)}) =?= "{reason}"')
         if done < len(batch):
@@ -73,22 +72,41 @@ def write(schedd: Schedd, batch: list[Decision], pass_id: str) -> list[Decision]
     ]
 
 
-def guard(batch: list[Decision], new_mb: int | None = None) -> str:
-    """True of these jobs alone, while each is as it was read, or differs only by its new request.
+def guard(first: str, *rest: str) -> str:
+    """All of them. At every job in the queue the schedd walks the whole expression, but not into a record.
 
-    The schedd tries it on every job in the queue. The ranges spare most of them the rest, and the table is one
-    hash lookup however large the batch. It is never true of a cluster ad, whose factory a release would resume.
+    In there the job's attributes need a dot before them, or a query finds them undefined.
+    """
+    return f"{first} && [rest = {all_of(*rest)}].rest"
+
+
+def as_read(batch: list[Decision]) -> Iterator[str]:
+    """True of these jobs alone, while each is as it was read.
+
+    The ranges spare most of the queue the table, which is one hash lookup however large the batch.
     """
     jobs = [decision.job for decision in batch]
-    stamps = [raised_stamp(job, new_mb) if new_mb else job.stamp for job in jobs]
-    clusters, requests = {job.cluster for job in jobs}, set(map(stamped_request, set(stamps)))
-    # A request that is no size is stamped as anything under 1, perhaps the least integer that there is.
-    below = f"RequestMemory < {min(requests) - 1}" if min(requests) > 0 else "false"
-    outside = (
-        f"RequestMemory > {max(1, *requests)} || {below} || ClusterId < {min(clusters)} || ClusterId > {max(clusters)}"
-    )
-    table = ";".join(f'j{job.cluster}_{job.proc}="{stamp}"' for job, stamp in zip(jobs, stamps, strict=True))
-    return f'({outside}) =!= true && ([{table}][strcat("j", ClusterId, "_", ProcId)] == {STAMP}) =?= true'
+    yield around(".RequestMemory", set(map(stamped_request, {job.stamp for job in jobs})))
+    yield around(".JobStatus", {job.status for job in jobs})
+    yield around(".ClusterId", {job.cluster for job in jobs})
+    table = ";".join(f'j{job.cluster}_{job.proc}="{job.stamp}"' for job in jobs)
+    yield f'([{table}][strcat("j", .ClusterId, "_", .ProcId)] == {STAMP}) =?= true'
+
+
+def around(name: str, values: set[int]) -> str:
+    """False only of a number well outside these. A request that is no size is stamped as anything under 1."""
+    below = f" || {name} < {min(values) - 1}" if min(values) > 0 else ""
+    return f"({name} > {max(1, *values)}{below}) =!= true"
+
+
+def same_hold(batch: list[Decision], new_mb: int) -> Iterator[str]:
+    """Of jobs with this batch's record, true of those that are raised and still in the hold that it names.
+
+    It has no table: for a release, the schedd compares the constraint's whole text anew at every job in the queue.
+    """
+    yield one_of(STAMP, sorted({f'"{raised_stamp(decision.job, new_mb)}"' for decision in batch}))
+    yield "ifThenElse(isInteger(.NumHolds), .NumHolds, 0) =?= .Autorelease.Hold"
+    yield ".ProcId isnt undefined"  # not a cluster ad, whose factory a release would resume
 
 
 def release_reason(decision: Decision) -> str | None:

@@ -19,11 +19,11 @@ RECORD_FIELDS = ("Hold", "Retry", "First", "From", "To", "Slot")
 NO_RECORD = Record()
 
 # A job's state, as digits only: no owner's text ever reaches a constraint. It is evaluated here when the
-# job is read, and again by the schedd at each write. The request comes last.
+# job is read, and again by the schedd at each write. The request comes last. For the dots, see apply.guard.
 STAMP = "strcat({})".format(
     ', "/", '.join(
         f"ifThenElse(isInteger({part}), {part}, -1)"
-        for part in ("JobStatus", "NumHolds", "HoldReasonCode", "ceiling(RequestMemory)")
+        for part in (".JobStatus", ".NumHolds", ".HoldReasonCode", "ceiling(.RequestMemory)")
     )
 )
 MANAGER = """
@@ -40,6 +40,7 @@ SUCCEEDED = "JobStatus =?= 4 && (ExitCode ?: 0) =?= 0 && ExitBySignal =!= true"
 
 
 def read_job(ad: Ad) -> Job:
+    """What is often missing has a default in its expression, since the bindings are slow to return Undefined."""
     status = integer(ad, "JobStatus")
     hold = "HoldReason" if status == HELD else "LastHoldReason"
     run_seconds = number(ad, "LastRemoteWallClockTime ?: RemoteWallClockTime")
@@ -53,9 +54,9 @@ def read_job(ad: Ad) -> Job:
         request_mb=megabytes(ad, "RequestMemory"),
         provisioned_mb=megabytes(ad, "MemoryProvisioned"),
         # The schedd rounds MemoryUsage up: 1003 MB reads 1221.
-        usage_mb=megabytes(ad, "ResidentSetSize_RAW / 1024.0") or megabytes(ad, "MemoryUsage"),
+        usage_mb=megabytes(ad, "(ResidentSetSize_RAW ?: 0) / 1024.0") or megabytes(ad, "MemoryUsage ?: 0"),
         run_seconds=None if run_seconds is None else int(run_seconds),
-        host=string(ad, "splitSlotName(LastRemoteHost)[1]"),
+        host=string(ad, 'splitSlotName(LastRemoteHost ?: "")[1]'),
         num_holds=integer(ad, "NumHolds"),
         code=integer(ad, f"{hold}Code"),
         subcode=integer(ad, f"{hold}SubCode"),
@@ -65,7 +66,7 @@ def read_job(ad: Ad) -> Job:
         manager=string(ad, MANAGER),
         record=read_record(ad),
         executable=string(ad, "Cmd"),
-        dag=max(0, integer(ad, "DAGManJobId")),
+        dag=max(0, integer(ad, "DAGManJobId ?: 0")),
         succeeded=ads.is_true(ad, SUCCEEDED),
         stamp=string(ad, STAMP),
     )
@@ -98,9 +99,9 @@ def read_record(ad: Ad) -> Record:
     return Record(*(min(max(one, least), LARGEST_MB) for one, least in zip(found, NO_RECORD, strict=True)))
 
 
-def record_text(record: Record, pass_id: str) -> str:
+def record_text(record: Record, token: str) -> str:
     fields = "".join(f"{name} = {value}; " for name, value in zip(RECORD_FIELDS, record, strict=True))
-    return f'[ Version = {RECORD_VERSION}; {fields}Pass = "{pass_id}" ]'
+    return f'[ Version = {RECORD_VERSION}; {fields}Pass = "{token}" ]'
 
 
 def raised_stamp(job: Job, new_mb: int) -> str:

@@ -91,6 +91,21 @@ def test_a_stale_copy_writes_nothing_once_another_has_done_the_work(pool, step):
     assert (before[job]["RequestMemory"], before[job]["Autorelease"]["Retry"]) == (8192, 2)
 
 
+def test_a_job_held_again_is_not_taken_for_another_of_its_batch(pool):
+    again, other = one(pool, held()), one(pool, held())
+    pool.condor("condor_release", other)
+    hold_again(pool, f"ClusterId == {other[:-2]}")
+    agent = paused(pool, RELEASE + 1)  # two hold counts make two records
+    pool.condor("condor_release", again)
+    hold_again(pool, f"ClusterId == {again[:-2]}")
+    alike = {(ad["NumHolds"], ad["HoldReasonCode"], ad["RequestMemory"]) for ad in pool.jobs().values()}
+    assert len(alike) == 1
+
+    assert resume(agent) == {again: "changed", other: "retry"}
+
+    assert states(pool) == {again: (HELD, 4096), other: (IDLE, 4096)}
+
+
 def test_a_leftover_record_outside_the_selection_is_not_released(pool):
     left, chosen = one(pool, held()), one(pool, held())
     kill(paused(pool, RELEASE))

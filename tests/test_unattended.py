@@ -13,6 +13,7 @@ import pytest
 from helpers import HELD, IDLE, events, one, policy, states
 from prometheus_client.parser import text_string_to_metric_families
 
+from autorelease.apply import BATCH
 from testpool.keeper import descendants
 from testpool.pool import AUTORELEASE, held, wait
 
@@ -165,7 +166,7 @@ def test_10000_jobs_left_alone_neither_starve_the_others_nor_fill_the_log(start)
 
 def test_a_long_pass_shows_progress_on_a_terminal(start):
     pool = start()
-    pool.submit(held() + "queue 4000")
+    pool.submit(held() + f"queue {BATCH + 500}")
     ours, theirs = pty.openpty()
     shown = b""
     with background(pool, "run", stderr=theirs), contextlib.suppress(OSError):
@@ -173,4 +174,4 @@ def test_a_long_pass_shows_progress_on_a_terminal(start):
         while chunk := os.read(ours, 65536):
             shown += chunk
     os.close(ours)
-    assert b"Writing: 3,200 of 4,000 jobs" in shown
+    assert f"Writing: {BATCH:,} of {BATCH + 500:,} jobs".encode() in shown
