@@ -61,13 +61,10 @@ class Explanation:
 
 
 def explain(reader: Reader, word: str, where: dict[str, str]) -> Explanation:
+    reader.slots.load()  # whatever the policy says, and first: they decide which of the job's attributes are read
     job, probe = find_job(reader, word)
     story = Explanation(job, where)
-    largest_mb = 0
-    if job.status in (IDLE, HELD):
-        if not reader.slots.slot_names:
-            reader.slots.load()
-        largest_mb = probe.largest_slot_mb() or 0
+    largest_mb = (probe.largest_slot_mb() or 0) if job.status in (IDLE, HELD) else 0
     tell_past(story, reader)
     story.decision = decide(job, probe, reader.policy, reader.site, reader.now) or as_sibling(story, reader, probe)
     if story.decision:

@@ -31,7 +31,7 @@ class Slots:
         self.query = query
         self.slots: list[Slot] = []
         self.slot_names: set[str] = set()  # the slot attributes read so far
-        self.job_names: set[str] = set()  # the job attributes that choosy slots read
+        self.job_names: set[str] = set()  # the job attributes that matching against them reads
         self.error: CondorError | None = None
         self.answers: dict[tuple[str, ...], int] = {}
 
@@ -55,8 +55,7 @@ class Slots:
         reads = ads.references(ad, "Start", own=False)
         parts = (f"{name} {ads.source(ad, name)}" for name in ads.references(ad, "Start", own=True))
         choosy = bool(reads) and not any(map(MOMENTARY.search, parts))
-        if choosy:
-            self.job_names |= reads
+        self.job_names |= {"requirements", "requestcpus", *(reads if choosy else ())}
         return Slot(int(ads.number(ad, "Memory") or 0), ad, choosy)
 
     def largest_mb(self, job: Ad, page: list[Ad]) -> int | None:
@@ -64,7 +63,7 @@ class Slots:
         if self.error or not self.slots:
             return None if self.error else 0
         with ads.changed(job, {"RequestMemory": 1}):
-            reads = ads.references(job, f"{{{', '.join([FITS, *sorted(self.job_names)])}}}", own=True)
+            reads = ads.references(job, f"{{{', '.join(sorted(self.job_names))}}}", own=True)
             kind = tuple(f"{name}={ads.source(job, name)}" for name in sorted(reads))
             if kind not in self.answers:
                 if ads.references(job, FITS, own=False) - self.slot_names:

@@ -58,6 +58,9 @@ def test_only_slots_that_the_job_could_match_count(start):
     unchecked = by_job(pool.autorelease("dry-run", "--json", *policy(pool, "check_slots = false")))
     assert {fields["new_request_mb"] for fields in unchecked.values()} == {5120, 8192}
 
+    idle = one(pool, 'executable = /bin/true\nrequest_memory = 70000\nMY.Lab = "x"\n')
+    assert "has 60000 MB" in pool.autorelease("explain", idle, *policy(pool, "check_slots = false")).stdout
+
 
 def test_jobs_wait_and_the_pass_fails_when_the_collector_is_down(start):
     pool = start()
