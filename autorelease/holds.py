@@ -40,12 +40,6 @@ def find_kill(job: Job, site_holds: Sequence[MemoryHold] = ()) -> Kill | None:
     """The memory kill behind the job's hold, or None if the hold is for anything else."""
     if job.code in BY_A_PERSON:
         return None
-    # Once raised, the request no longer says what the job was stopped at.
-    request_mb = max(job.record.from_mb, 1) if job.raised else job.request_mb
-    at_slot = Kill(job.provisioned_mb, "MemoryProvisioned", job.usage_mb)
-    unsized = not job.raised and request_mb <= 1 and job.provisioned_mb  # 1 MB asks for the machine's default
-    at_request = at_slot if unsized else Kill(request_mb, "its request", job.usage_mb)
-
     # Disk holds are 34 too, and both had subcode 0 before HTCondor 24.0.12.
     if job.code == OUT_OF_RESOURCES and (
         job.subcode == MEMORY_SUBCODE or (job.subcode == 0 and says(KERNEL, job.message))
@@ -53,7 +47,7 @@ def find_kill(job: Job, site_holds: Sequence[MemoryHold] = ()) -> Kill | None:
         usage_mb = max(job.usage_mb, figure(USAGE, job.message))
         if limit_mb := figure(LIMIT, job.message):
             return Kill(limit_mb, "the hold message", usage_mb)
-        return (at_slot if job.provisioned_mb else at_request)._replace(usage_mb=usage_mb)
+        return (at_slot(job) if job.provisioned_mb else at_request(job))._replace(usage_mb=usage_mb)
 
     if job.code in (STARTD, SYSTEM_POLICY):
         words = re.sub(NOISE, " ", job.message, flags=re.IGNORECASE)
@@ -61,12 +55,24 @@ def find_kill(job: Job, site_holds: Sequence[MemoryHold] = ()) -> Kill | None:
             stock = (job.code, job.subcode) == (STARTD, MEMORY_SUBCODE)
             or_disk = says(DISK, words)
             if stock and not or_disk:
-                return at_slot if 0 < job.provisioned_mb < job.usage_mb else at_request
+                return at_slot(job) if 0 < job.provisioned_mb < job.usage_mb else at_request(job)
             # A site's words alone prove little: "wastes memory" is about memory too.
-            if not stock and 0 < at_request.limit_mb * (100 if or_disk else 90) <= job.usage_mb * 100:
-                return at_request
+            if not stock and 0 < at_request(job).limit_mb * (100 if or_disk else 90) <= job.usage_mb * 100:
+                return at_request(job)
 
-    return at_request if any(hold.covers(job.code, job.subcode, job.message) for hold in site_holds) else None
+    return at_request(job) if any(hold.covers(job.code, job.subcode, job.message) for hold in site_holds) else None
+
+
+def at_slot(job: Job) -> Kill:
+    return Kill(job.provisioned_mb, "MemoryProvisioned", job.usage_mb)
+
+
+def at_request(job: Job) -> Kill:
+    if job.raised:  # the request no longer says what the job was stopped at
+        return Kill(max(job.record.from_mb, 1), "its request", job.usage_mb)
+    if job.request_mb <= 1 and job.provisioned_mb:  # 1 MB asks for the machine's default
+        return at_slot(job)
+    return Kill(job.request_mb, "its request", job.usage_mb)
 
 
 def says(pattern: str, message: str) -> bool:

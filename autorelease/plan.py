@@ -84,9 +84,7 @@ def decide(job: Job, probe: Probe, policy: Policy, site: Site, now: float) -> De
         return decision(cap.reason, why, cap, note if note != job.record else None)
 
     new_mb = job.request_mb if job.raised else max(job.request_mb, next_request(kill.base_mb, rule, cap.mb))
-    record = raise_to(job, new_mb, cap, kill.limit_mb)._replace(
-        hold=job.num_holds, retry=retry, from_mb=round_down(kill.limit_mb)
-    )
+    record = raise_to(job, new_mb, cap, kill)
     if verdict := backlash(probe, record):
         return decision(*verdict, cap)
     why = f"retry {retry} of {rule.max_retries}"
@@ -152,7 +150,7 @@ def slot_cap(job: Job, probe: Probe, rule: Rule, had_mb: int) -> Cap | None:
     slot_mb = visible_mb if visible_mb >= had_mb else job.record.slot_mb
     if 0 < slot_mb < cap.mb:
         return Cap(slot_mb, Reason.LARGEST_SLOT, slot_mb)
-    return cap._replace(slot_mb=slot_mb)
+    return Cap(cap.mb, cap.reason, slot_mb)
 
 
 def no_room(job: Job, kill: Kill, cap: Cap) -> str | None:
@@ -166,14 +164,13 @@ def no_room(job: Job, kill: Kill, cap: Cap) -> str | None:
     return None
 
 
-def raise_to(job: Job, new_mb: int, cap: Cap, had_mb: int) -> Record:
+def raise_to(job: Job, new_mb: int, cap: Cap, kill: Kill | None) -> Record:
+    """With no kill it is a sibling's raise, which answers no hold and costs no retry."""
     last = job.record
-    keep_slot = last.slot_mb or new_mb == cap.slot_mb
-    return last._replace(
-        first_mb=last.first_mb or round_down(had_mb),
-        to_mb=new_mb,
-        slot_mb=(cap.slot_mb or last.slot_mb) if keep_slot else 0,
-    )
+    had_mb = round_down(kill.limit_mb if kill else job.request_mb)
+    hold, retry, from_mb = (job.num_holds, job.kills, had_mb) if kill else (last.hold, last.retry, last.from_mb)
+    slot_mb = (cap.slot_mb or last.slot_mb) if last.slot_mb or new_mb == cap.slot_mb else 0
+    return Record(hold, retry, last.first_mb or had_mb, from_mb, new_mb, slot_mb)
 
 
 def backlash(probe: Probe, record: Record) -> Verdict | None:

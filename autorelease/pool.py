@@ -179,7 +179,7 @@ def split(constraint: str, parts: int, stride: int = 1) -> Iterator[str]:
     """Constraints that share out the jobs evenly, whether they are one cluster or a cluster each."""
     for part in range(parts):
         share = f"(ClusterId * 7919 + ProcId) % 100003 / {stride} % {parts} == {part}"
-        yield all_of(constraint, share if parts > 1 else "")
+        yield all_of(share if parts > 1 else "", constraint)
 
 
 def import_bindings(*, configured: bool = True) -> Any:

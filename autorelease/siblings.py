@@ -68,7 +68,7 @@ def decide_idle(job: Job, probe: Probe, lesson: Lesson, policy: Policy, site: Si
         return decision(*SLOTS_UNKNOWN)
     if cap.mb <= job.request_mb:
         return decision(cap.reason, f"already at {CAP_NAMES[cap.reason]}", cap)
-    record = raise_to(job, min(cap.mb, lesson.request_mb), cap, job.request_mb)
+    record = raise_to(job, min(cap.mb, lesson.request_mb), cap, None)
     if verdict := backlash(probe, record):
         return decision(*verdict, cap)
     return decision(Reason.SIBLINGS, f"idle; {lesson.evidence}", cap, record)

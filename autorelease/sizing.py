@@ -1,16 +1,14 @@
 """The next request, and the ladder that it makes."""
 
 from fractions import Fraction
-from functools import lru_cache
 
 from autorelease.policy import Rule
 from autorelease.units import round_up
 
 
-@lru_cache(maxsize=1024)
 def grow(base_mb: int, factor: Fraction) -> int:
     """1931 MB x 2 is 3862, which a startd would round up to 3968 anyway."""
-    return round_up(base_mb * factor)
+    return round_up(-(-base_mb * factor.numerator // factor.denominator))  # Fraction's own arithmetic is slow
 
 
 def next_request(base_mb: int, rule: Rule, cap_mb: int) -> int:

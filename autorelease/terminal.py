@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import MutableMapping
+from functools import partial
 from typing import Any
 
 import structlog
@@ -12,11 +13,12 @@ LEVELS = {"info": 20, "error": 40}
 
 
 def configure_logs(style: str, quiet: bool) -> None:
+    erase = ERASE_LINE if sys.stderr.isatty() else ""
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
-            structlog.processors.JSONRenderer() if style == "json" else console_line,
+            structlog.processors.JSONRenderer() if style == "json" else partial(console_line, erase),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(LEVELS["error" if quiet else "info"]),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
@@ -24,10 +26,9 @@ def configure_logs(style: str, quiet: bool) -> None:
     )
 
 
-def console_line(_logger: object, _method: str, event: MutableMapping[str, Any]) -> str:
-    head = f"{event.pop('timestamp')[:19]}Z {event.pop('level'):7} {event.pop('event')}"
-    fields = "".join(f" {key}={value!r}" for key, value in event.items() if value is not None)
-    return (ERASE_LINE if sys.stderr.isatty() else "") + head + fields
+def console_line(erase: str, _logger: object, _method: str, event: MutableMapping[str, Any]) -> str:
+    head = f"{erase}{event.pop('timestamp')[:19]}Z {event.pop('level'):7} {event.pop('event')}"
+    return head + "".join([f" {key}={value!r}" for key, value in event.items() if value is not None])
 
 
 def progress(doing: str, done: int, total: int) -> None:

@@ -119,7 +119,7 @@ def trial(pool: Pool, case: Case, command: Sequence[str]) -> Trial:
 
 def side_by_side(pool: Pool, case: Case) -> tuple[Trial, Trial]:
     """Ours, and the floor."""
-    run = [*AUTORELEASE, "run", "--policy", str(pool.home / "policy.toml"), "--timeout", "10m"]  # to time all of it
+    run = [*AUTORELEASE, "run", "--policy", str(pool.home / "policy.toml")]
     commands = run, [*CLIENT, "floor"]
     rounds = [[trial(pool, case, command) for command in commands] for _ in range(TRIALS if case.held else 9)]
     ours, floor = (
