@@ -133,7 +133,7 @@ def watch(
 @click.argument("job")
 @options.together(options.saved, options.as_json, options.schedd)
 def explain(job: str, as_json: bool, **shared: Any) -> None:
-    """Say what happened to one job, what happens next, and what to type."""
+    """Tell one job's story, what comes next, and what to type."""
     from autorelease import explain
 
     setup = Setup(**shared)
@@ -147,7 +147,7 @@ def explain(job: str, as_json: bool, **shared: Any) -> None:
 @click.option("--since", default="7d", **options.parsed_by(parse_duration, "TIME"), help="How far back to look.")
 @options.together(options.select, options.as_json, options.schedd)
 def report(words: tuple[str, ...], constraint: tuple[str, ...], since: float, as_json: bool, **shared: Any) -> None:
-    """Show what was rescued, what it cost, and what to request next time."""
+    """Show rescues, their cost, and what to request next time."""
     from autorelease import report
 
     setup = Setup(**shared)

@@ -61,8 +61,10 @@ class Explanation:
 
 
 def explain(reader: Reader, word: str, where: dict[str, str]) -> Explanation:
-    reader.slots.load()  # whatever the policy says, and first: they decide which of the job's attributes are read
     job, probe = find_job(reader, word)
+    if job.status in (IDLE, HELD) and not reader.slots.slot_names:  # the policy does without them
+        reader.slots.load()
+        job, probe = find_job(reader, word)  # again, with the attributes that matching reads
     story = Explanation(job, where)
     largest_mb = (probe.largest_slot_mb() or 0) if job.status in (IDLE, HELD) else 0
     tell_past(story, reader)

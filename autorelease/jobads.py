@@ -73,7 +73,7 @@ def read_job(ad: Ad) -> Job:
 
 
 def megabytes(ad: Ad, text: str) -> int:
-    """A size, rounded up; 0 if there is none. condor_qedit leaves sizes as strings, such as "8GB"."""
+    """A size, rounded up; 0 if there is none. A size given to condor_qedit in quotes is a string: "8GB"."""
     found = ads.value(ad, text)
     if type(found) is str:
         try:

@@ -9,7 +9,7 @@ from autorelease.job import HELD, IDLE, RUNNING, Record, Site
 from autorelease.jobads import megabytes, record_text
 from autorelease.slots import Slots
 
-ATTRIBUTES = ["PeriodicRelease", "PeriodicHold", "PeriodicRemove"]
+ATTRIBUTES = ["RequestCpus", "PeriodicRelease", "PeriodicHold", "PeriodicRemove"]
 HOLD = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
 START_COUNTS = ("NumJobStarts", "NumShadowStarts", "JobRunCount", "NumJobMatches")
 START_TIMES = ("EnteredCurrentStatus", "JobCurrentStartDate", "JobCurrentStartExecutingDate", "ShadowBday")

@@ -49,6 +49,12 @@ def test_every_case_comes_out_right_live_and_from_each_kind_of_dump(start):
         assert by_job(offline("dry-run", "--json", "--ads", "-", stdin=dump)) == done
 
 
+def test_a_request_may_hide_that_it_reads_the_cpu_count(pool):
+    job = one(pool, held(RequestMemory='eval("RequestCpus * 2048")'))
+    assert reasons(pool.autorelease("run", "--json")) == {job: "retry"}
+    assert states(pool) == {job: (IDLE, 4096)}
+
+
 def test_a_site_names_its_own_memory_holds(pool):
     ours = one(pool, held(code=3, subcode=9001, reason="High memory use"))
     others = [one(pool, held(code=3, subcode=sub, reason=why)) for sub, why in [(1, "high memory"), (9001, "slow")]]

@@ -64,7 +64,9 @@ def test_only_slots_that_the_job_could_match_count(start):
 
 def test_jobs_wait_and_the_pass_fails_when_the_collector_is_down(start):
     pool = start()
-    job = one(pool, held())
+    job, gone = one(pool, held()), one(pool, held())
+    pool.condor("condor_rm", gone)
+    wait(lambda: pool.history() and gone not in pool.jobs(), "the removal")
     pool.stop("collector")
 
     done = pool.autorelease("run", "--json")
@@ -72,3 +74,4 @@ def test_jobs_wait_and_the_pass_fails_when_the_collector_is_down(start):
     assert reasons(done, status=1) == {job: "slots_unknown"}
     assert "Cannot reach the collector" in done.stderr
     assert states(pool) == {job: (HELD, 2048)}
+    assert pool.autorelease("explain", gone).returncode == 0  # which needs no slots
