@@ -125,7 +125,8 @@ def test_nothing_but_a_memory_kill_moves_the_request(running, form):
 @pytest.mark.parametrize("form", ["expression", "site"])
 def test_the_stock_policy_climbs_the_ladder(running, form):
     pool = running(kernel=False)
-    job = one(pool, pool.hog("400:1") + laddered(pool, form))
+    # In two steps: a startd holds a job for its last run's usage, even before it has noted its request.
+    job = one(pool, pool.hog("200:20", "400:1") + laddered(pool, form))
     assert wait(pool.history, "the job to finish")[job]["ExitCode"] == 0
     assert pool.requests(job) == [128, 256, 512]
 
