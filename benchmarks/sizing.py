@@ -16,10 +16,10 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from autorelease.job import COMPLETED, HELD, IDLE, Job, Record, Site
-from autorelease.plan import decide
-from autorelease.policy import Policy, Rule
-from autorelease.siblings import Lesson, decide_idle, learn, percentile
+from autorelease.core.job import COMPLETED, HELD, IDLE, Job, Record, Site
+from autorelease.core.learn import Lesson, decide_idle, learn, percentile
+from autorelease.core.plan import decide
+from autorelease.core.policy import Policy, Rule
 from autorelease.units import round_up
 
 PASS_SECONDS, SMALLEST_GROUP = 60, 10

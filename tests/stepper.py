@@ -7,8 +7,8 @@ import itertools
 import os
 import sys
 
-from autorelease import cli
-from autorelease.pool import Schedd
+from autorelease.cli import main as cli
+from autorelease.condor.schedd import Schedd
 
 stop_at, steps, keyboard = int(sys.argv.pop(1)), itertools.count(), os.dup(0)
 

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 from hypothesis import strategies as st
 
-from autorelease.policy import Rule
+from autorelease.core.policy import Rule
 
 sizes = st.integers(1, 5000) | st.integers(1, 200_000)
 rules = st.builds(

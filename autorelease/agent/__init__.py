@@ -1,0 +1,1 @@
+"""A pass over the queue. This is the only layer that writes to it."""

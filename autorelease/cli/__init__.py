@@ -1,0 +1,1 @@
+"""The command line: options in, text on the screen out."""

@@ -1,0 +1,180 @@
+"""Finding a policy file, and validating it: every problem at once, each with its key and a likely fix."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+from autorelease.condor import classads as ads
+from autorelease.core.holds import BY_A_PERSON
+from autorelease.core.policy import MemoryHold, Policy, Rule
+from autorelease.errors import BadInput
+from autorelease.units import parse_cap, parse_duration, parse_size, plain
+
+MAX_BYTES = 2**20
+USUAL_PLACES = ("~/.config/autorelease/policy.toml", "/etc/autorelease/policy.toml")
+
+
+def boolean(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{value!r} is not true or false, which take no quotes")
+    return value
+
+
+def whole_number(value: object) -> int:
+    if type(value) is not int or not 0 <= value < 2**31:
+        raise ValueError(f"{value!r} is not a whole number from 0 to {2**31 - 1}, written without quotes")
+    return value
+
+
+def factor(value: object) -> Fraction:
+    if not isinstance(value, int | float) or not 1.01 <= value <= 100:
+        raise ValueError(f"{value!r} is not a number from 1.01 to 100, written without quotes, such as 2 or 1.5")
+    return Fraction(value).limit_denominator(1000)
+
+
+def name(value: object) -> str:
+    if not isinstance(value, str) or not value.strip() or not value.isprintable():
+        raise ValueError(f'{value!r} is not a name. Write one line in quotes, such as "genomics"')
+    return value
+
+
+def hold_code(value: object) -> int:
+    if (code := whole_number(value)) in BY_A_PERSON:
+        raise ValueError(f"code {code} is a hold placed by a person, which is never released. Remove the entry")
+    return code
+
+
+def pattern(value: object) -> re.Pattern[str]:
+    try:
+        return re.compile(value, re.IGNORECASE)  # type: ignore[call-overload,no-any-return]
+    except (re.error, TypeError, OverflowError) as error:
+        raise ValueError(f"{value!r} is not a regular expression: {error}") from None
+
+
+def tables(value: object) -> list[dict[str, Any]]:
+    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+        raise ValueError("start each entry with its heading in double brackets: [[rule]] or [[memory_hold]]")
+    return value
+
+
+Keys = Mapping[str, Callable[[object], Any]]
+SETTINGS: Keys = {
+    "enabled": boolean,
+    "factor": factor,
+    "min_memory": parse_size,
+    "max_memory": parse_cap,
+    "max_retries": whole_number,
+    "max_hold_age": parse_duration,
+    "check_slots": boolean,
+    "raise_siblings": boolean,
+}
+TOP: Keys = {**SETTINGS, "max_releases": whole_number, "rule": tables, "memory_hold": tables}
+RULE: Keys = {**SETTINGS, "name": name, "match": ads.checked}
+HOLD: Keys = {"code": hold_code, "subcode": whole_number, "reason": pattern}
+FIELDS = {"min_memory": "min_memory_mb", "max_memory": "max_memory_mb", "max_hold_age": "max_hold_age_s"}
+
+
+def load_policy(path: str | None) -> Policy:
+    """The policy at `path`, else at $AUTORELEASE_POLICY, else in a usual place, else the built-in one."""
+    if path is None:
+        usual = filter(is_there, map(os.path.expanduser, USUAL_PLACES))
+        path = os.environ.get("AUTORELEASE_POLICY") or next(usual, None)
+    if path is None:
+        return Policy()
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise BadInput(f"The policy {plain(path)} is over the limit of 1 MB. Is it the right file?")
+        return parse_policy(re.sub("\r\n?", "\n", data.decode("utf-8-sig")), path)
+    except OSError as error:
+        raise BadInput(f"Cannot read the policy {path!r}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"The policy {plain(path)} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def reload_policy(last: Policy) -> Policy:
+    """The defaults must not stand in for a file that has gone, a pipe that is drained, or a save under way."""
+    if last.path is None:
+        return load_policy(None)
+    if os.path.exists(last.path) and not os.path.isfile(last.path):
+        return last
+    policy = load_policy(last.path)
+    if policy != last and policy == Policy(path=last.path) and not os.path.getsize(last.path):
+        raise BadInput(f"The policy {last.source} is now empty. To go back to the defaults, leave a comment in it.")
+    return policy
+
+
+def is_there(path: str) -> bool:
+    """A broken link or a closed folder counts: the defaults must not stand in for a policy that exists."""
+    folder = os.path.dirname(path)
+    return os.path.lexists(path) or (os.path.isdir(folder) and not os.access(folder, os.X_OK))
+
+
+def parse_policy(text: str, path: str = "policy.toml") -> Policy:
+    source = plain(path)
+    problems: list[str] = []
+    top = read_table(parse_toml(text, source), TOP, "", problems)
+    default = with_settings(Rule(), top)
+    rules: list[Rule] = []
+    for index, table in enumerate(top.get("rule", []), 1):
+        where = f"rule {index}: "
+        rule = with_settings(replace(default, name=str(index)), read_table(table, RULE, where, problems))
+        if "match" not in table:
+            problems.append(f"{where}match: missing. Say which jobs, or match = 'true' for all")
+        if rule.name in (other.name for other in rules):
+            problems.append(f"{where}name: an earlier rule is called {rule.name!r} too. Rename one")
+        rules.append(rule)
+    holds = []
+    for index, table in enumerate(top.get("memory_hold", []), 1):
+        holds.append(read_table(table, HOLD, f"memory_hold {index}: ", problems))
+        if "code" not in table:
+            problems.append(f"memory_hold {index}: code: missing. Give the HoldReasonCode, such as code = 3")
+    if problems:
+        raise BadInput(f"The policy {source} cannot be used:" + "".join(f"\n  {plain(one)}" for one in problems))
+    limit = top.get("max_releases", Policy.max_releases)
+    return Policy(default, tuple(rules), tuple(MemoryHold(**hold) for hold in holds), limit, path)
+
+
+def parse_toml(text: str, source: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        found = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(found[1]) - 1] if found else text.rstrip().rpartition("\n")[2]
+        raise BadInput(
+            f"The policy {source} is not TOML: {error}\n  {plain(line.strip()[:200])}\n"
+            '  Write key = value, once a key. Sizes and times take straight quotes ("64 GB"); true and false '
+            "are lower case."
+        ) from None
+
+
+def read_table(table: dict[str, Any], keys: Keys, where: str, problems: list[str]) -> dict[str, Any]:
+    values = {}
+    for key, value in table.items():
+        try:
+            if key not in keys:
+                raise ValueError(unknown(key, keys))
+            values[key] = keys[key](value)
+        except ValueError as error:
+            problems.append(f"{where}{key}: {error}")
+    return values
+
+
+def unknown(key: str, keys: Keys) -> str:
+    if key in TOP:
+        return "does not belong here. Move it above the first [[rule]] or [[memory_hold]]"
+    if key in RULE or key in HOLD:
+        return f"belongs under a {'[[rule]]' if key in RULE else '[[memory_hold]]'} heading"
+    if close := difflib.get_close_matches(key.lower(), keys, n=1):
+        return f"unknown key. Did you mean {close[0]}?"
+    return f"unknown key. The keys here are {', '.join(keys)}"
+
+
+def with_settings(rule: Rule, values: dict[str, Any]) -> Rule:
+    return replace(rule, **{FIELDS.get(key, key): value for key, value in values.items() if key in RULE})

@@ -1,0 +1,1 @@
+"""Speaks HTCondor: its bindings, its ads and its expressions."""

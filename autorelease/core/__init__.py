@@ -1,0 +1,1 @@
+"""Decides what to do with a job. No I/O, no clock and no HTCondor."""

@@ -1,0 +1,177 @@
+"""Left running: frozen daemons, signals, watch, metrics, and jobs that must be left alone."""
+
+import contextlib
+import json
+import os
+import pty
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from helpers import HELD, IDLE, events, one, policy, states
+from prometheus_client.parser import text_string_to_metric_families
+
+from autorelease.agent.apply import BATCH
+from testpool.keeper import descendants
+from testpool.pool import AUTORELEASE, held, wait
+
+
+@contextlib.contextmanager
+def frozen(pool, daemon):
+    pid = pool.daemon_pid(daemon)
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def background(pool, *argv, **pipes):
+    with subprocess.Popen([*AUTORELEASE, *map(str, argv)], env=pool.env, text=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def family(process):
+    return [process.pid, *(pid for pid, _ in descendants(process.pid))]
+
+
+def is_connected(pid):
+    with contextlib.suppress(OSError):
+        return any(
+            os.readlink(fd).startswith("socket:") for fd in Path(f"/proc/{pid}/fd").iterdir() if int(fd.name) > 2
+        )
+
+
+def is_gone(pid):
+    with contextlib.suppress(OSError):
+        return ") Z " in Path(f"/proc/{pid}/stat").read_text()
+    return True
+
+
+@pytest.mark.parametrize("daemon", ["schedd", "collector"])
+def test_a_pass_ends_on_time_against_a_frozen_daemon_and_the_next_does_the_work(start, daemon):
+    pool = start("SCHEDD_INTERVAL = 300\nSCHEDD_MIN_INTERVAL = 300")  # or the schedd too may block on the collector
+    job = one(pool, held())
+    with frozen(pool, daemon), background(pool, "run", "--timeout", "5s", stderr=subprocess.PIPE) as agent:
+        (worker,) = wait(lambda: family(agent)[1:], "the worker to start", every=0.02)
+        (message,) = agent.communicate(timeout=8)[1].splitlines()
+        assert agent.returncode == 1
+        assert f"Timed out after 5 seconds, waiting on the {daemon}" in message
+        assert is_gone(worker)
+
+    assert pool.autorelease("run").returncode == 0
+    assert states(pool) == {job: (IDLE, 4096)}
+
+
+def test_a_signal_ends_any_command_and_its_worker_while_the_bindings_block(start):
+    pool = start()
+    commands = [["run"], ["watch"], ["dry-run"], ["explain", "1.0"], ["report"], ["check"]]
+    trials = [(command, number) for command in commands for number in (signal.SIGINT, signal.SIGTERM)]
+    with frozen(pool, "schedd"):
+        for command, number in [*trials, (["run"], signal.SIGKILL), (["watch"], signal.SIGKILL)]:
+            with background(pool, *command, stderr=subprocess.PIPE) as agent:
+                wait(lambda: any(map(is_connected, family(agent))), "a call that blocks", every=0.05)
+                agent.send_signal(number)
+                # Its stderr closes only when the worker is gone too. The bindings would give up after 20 s.
+                assert agent.communicate(timeout=10)[1] == ""
+                assert agent.returncode == -number
+
+
+def test_watch_outlives_a_restart_and_a_broken_policy_and_does_not_grow(start):
+    pool = start()
+    _, path = options = policy(pool, "factor = 3")
+    log = pool.home / "watch.log"
+
+    def logged(event):
+        return sum(json.loads(line)["event"] == event for line in log.read_text().split("\n")[:-1])
+
+    def after_passes(number):
+        target = logged("pass_done") + number
+        wait(lambda: logged("pass_done") >= target, "more passes")
+
+    def rewrite(text):
+        path.with_suffix(".new").write_text(text)
+        path.with_suffix(".new").rename(path)
+        after_passes(2)
+
+    def rescued_at():
+        job = one(pool, held(2048))
+        return wait(lambda: pool.jobs("JobStatus == 1").get(job), "the rescue")["RequestMemory"]
+
+    def footprint():
+        rss_pages = int(Path(f"/proc/{agent.pid}/statm").read_text().split()[1])
+        return rss_pages, len(os.listdir(f"/proc/{agent.pid}/fd"))
+
+    argv = ["watch", "--every", "0.05s", "--log-format", "json", *options]
+    with log.open("w") as file, background(pool, *argv, stderr=file) as agent:
+        assert rescued_at() == 6144
+        rewrite("factor = 4")
+        assert rescued_at() == 8192
+        rewrite("factor = ")
+        assert rescued_at() == 8192
+        assert logged("policy_rejected") == 1
+
+        pool.stop("schedd")
+        wait(lambda: logged("pass_failed"), "a failed pass")
+        pool.resume("schedd")
+        after_passes(1)
+        assert rescued_at() == 8192
+
+        pages, files = footprint()
+        after_passes(60)
+        assert footprint()[0] <= pages + 64
+        assert footprint()[1] <= files + 4  # a pass under way holds a pipe or two
+
+
+def test_metrics_describe_the_last_good_pass(start, tmp_path):
+    pool = start()
+    pool.submit(held() + "queue 3")
+    one(pool, held(65536))
+    path, began = tmp_path / "autorelease.prom", time.time()
+
+    pool.autorelease("run", "--metrics-file", path)
+
+    text = path.read_text()
+    found = {(s.name, *s.labels.values()): s.value for f in text_string_to_metric_families(text) for s in f.samples}
+    assert began <= found.pop(("autorelease_last_success_timestamp_seconds",)) <= time.time()
+    assert found.pop(("autorelease_pass_duration_seconds",)) > 0
+    assert {key: value for key, value in found.items() if value} == {
+        ("autorelease_jobs", "raise", "retry"): 3,
+        ("autorelease_jobs", "leave", "max_memory"): 1,
+    }
+    pool.stop("schedd")
+    assert pool.autorelease("run", "--metrics-file", path).returncode == 1
+    assert path.read_text() == text
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_10000_jobs_left_alone_neither_starve_the_others_nor_fill_the_log(start):
+    pool = start()
+    pool.submit(held(65536) + "queue 5000")
+    pool.submit(held(WantAutorelease="false") + "queue 5000")
+    cluster = pool.submit(held() + "queue 2")
+
+    done = pool.autorelease("run", "--log-format", "json", *policy(pool, "max_releases = 2"))
+
+    assert [event["event"] for event in events(done)] == ["job_raised", "job_raised", "pass_done"]
+    assert events(done)[-1]["leave"] == 10000
+    assert states(pool, f"JobStatus != {HELD}") == {f"{cluster}.0": (IDLE, 4096), f"{cluster}.1": (IDLE, 4096)}
+
+
+def test_a_long_pass_shows_progress_on_a_terminal(start):
+    pool = start()
+    pool.submit(held() + f"queue {BATCH + 500}")
+    ours, theirs = pty.openpty()
+    shown = b""
+    with background(pool, "run", stderr=theirs), contextlib.suppress(OSError):
+        os.close(theirs)
+        while chunk := os.read(ours, 65536):
+            shown += chunk
+    os.close(ours)
+    assert f"Writing: {BATCH:,} of {BATCH + 500:,} jobs".encode() in shown

@@ -1,0 +1,111 @@
+"""The generated expressions, evaluated with the ClassAd library against the ladder."""
+
+import re
+
+import pytest
+from helpers import HELD, IDLE, RUNNING, offline
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from strategies import rules, sizes
+
+from autorelease.advice import snippets
+from autorelease.condor import classads as ads
+from autorelease.core.policy import Policy
+from autorelease.core.sizing import ladder
+from autorelease.units import parse_size, round_up
+from testpool.pool import kernel_message
+
+HOLDS = {
+    "kernel": ("JobOutOfResources", 34, 102, kernel_message(1)),
+    "old kernel": ("JobOutOfResources", 34, 0, "Job has encountered an out-of-memory event."),
+    "stock": ("StartdHeldJob", 21, 102, "Error from slot1@gpu-disk-1: memory usage exceeded request_memory"),
+    "disk": ("JobOutOfResources", 34, 0, "Error from slot1@memory1: Job has exceeded allocated disk"),
+    "site": ("SystemPolicy", 26, 0, "ran too long"),
+    "person": ("UserRequest", 1, 0, "too much memory"),
+    "output": ("TransferOutputError", 12, 2, "no such file: memory.txt"),
+}
+KILLS = ("kernel", "old kernel", "stock")
+
+
+def submitted(text):
+    """The ad that these submit lines make, and its release expression."""
+    text = text.replace("$(periodic_release:false)", "false").replace("request_memory =", "RequestMemory =")
+    return ads.parse_old(re.sub(r"(?m)^#.*\n|^MY\.", "", text) + "\n"), "periodic_release"
+
+
+def transformed(text, request_mb):
+    """The ad that this transform makes of a plain job, and the site's release expression."""
+    ad, macros = ads.parse_old(f"RequestMemory = {request_mb}\n"), {}
+    for verb, name, body in re.findall(r"(?m)^  (EVALSET|EVALMACRO|SET) (\w+) (.*)", text):
+        body = re.sub(r"\$\((\w+)\)", lambda found: str(macros[found[1]]), body)
+        (macros if verb == "EVALMACRO" else ad)[name] = ads.expression(body) if verb == "SET" else ads.value(ad, body)
+    return ad, text.rpartition("_Autorelease = ")[2]
+
+
+@settings(max_examples=150)
+@given(sizes, rules, st.booleans(), st.lists(st.sampled_from(["eviction", *HOLDS]), max_size=14))
+def test_the_request_climbs_a_rung_at_each_kill_and_at_nothing_else(first, rule, site, happenings):
+    rungs = ladder(first, rule)
+    assume(len(rungs) > 1)
+    text = snippets.site_form(Policy(rule)) if site else snippets.expression_form(first, rule)
+    ad, release = transformed(text, first) if site else submitted(text)
+    assert ads.value(ad, "AutoreleaseMaxMemory") == rungs[-1]
+    rung, by_reason = 0, {}
+    ad["JobStatus"] = IDLE
+    for happening in happenings:
+        assert ads.value(ad, "RequestMemory") == rungs[rung]
+        ad["MATCH_EXP_MemMark"] = str(ads.value(ad, ads.value(ad, "MemMark")[4:-2]))
+        ad["JobStatus"] = RUNNING
+        assert ads.value(ad, "RequestMemory") == rungs[rung]
+        if happening in HOLDS:
+            cause, *hold = HOLDS[happening]
+            by_reason[cause] = by_reason.get(cause, 0) + 1
+            hold = dict(zip(["HoldReasonCode", "HoldReasonSubCode", "HoldReason"], hold, strict=True))
+            with ads.changed(ad, {**hold, "JobStatus": HELD}):
+                ad["NumHoldsByReason"] = by_reason
+                climbs = happening in KILLS and rung + 1 < len(rungs)
+                assert ads.value(ad, release) is climbs
+            ad.update({f"Last{name}": value for name, value in hold.items()})
+            rung += climbs
+        ad["JobStatus"] = IDLE
+    assert ads.value(ad, "RequestMemory") == rungs[rung]
+
+
+@given(sizes, rules)
+def test_no_two_rungs_round_to_the_same_slot_and_the_native_form_lists_them(first, rule):
+    rungs = ladder(first, rule)
+    assert len({round_up(mb) for mb in rungs}) == len(rungs)
+    if len(rungs) > 1:
+        listed = ",".join(re.findall("request_memory = (.*)", snippets.native_form(first, rule)))
+        assert [parse_size(size) for size in listed.split(",")] == rungs
+
+
+def test_options_stand_in_for_a_policy_and_no_pool_is_needed():
+    done = offline("snippet", "--request", "2 gb", "--factor", "1.5", "--max-memory", "5G", "--max-retries", "9")
+    assert done.stderr == ""
+    assert done.stdout.startswith("# autorelease: asks for 2 GB, then after each memory kill 3 GB, 4608 MB, 5 GB. For")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--request 64GB", "already gets as much as the cap of 64 GB"),
+        ("--request 2GB --max-memory 16", 'Did you mean "16 GB"?'),
+        ("--request 2GB --max-retries 0", "max_retries is 0"),
+        ("--request 2GB --rule x", "has no rule 'x'"),
+        ("--request lots", "is not a size"),
+        ("--form native", "needs the job's first request"),
+        ("--form site --request 1GB", "takes no --request"),
+        ("--form machine-default --fraction 95", "For 95%, give 0.95"),
+    ],
+)
+def test_what_has_no_ladder_gets_a_clear_message(options, message):
+    done = offline("snippet", *options.split())
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
+
+
+def test_a_match_that_would_start_a_macro_is_refused(tmp_path):
+    (tmp_path / "p").write_text("[[rule]]\nmatch = 'Lab == \"$ENV(HOME)\"'\nfactor = 3")
+    done = offline("snippet", "--form", "site", "--policy", tmp_path / "p")
+    assert (done.returncode, "$ENV( in its match" in done.stderr) == (2, True)
