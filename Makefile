@@ -17,10 +17,11 @@ bench: daemons
 bench-sizing: $(VENV)/ready
 	@$(BIN)/python -m benchmarks.sizing "$(TRACES)"
 
-lint: $(VENV)/ready
+lint: $(VENV)/ready .venv-imports/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	.venv-imports/bin/lint-imports --no-logo
 
 daemons: $(VENV)/ready
 	@$(BIN)/python -m testpool.daemons
@@ -28,4 +29,10 @@ daemons: $(VENV)/ready
 $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@
+
+# Apart, since it brings rich, which structlog would then import at every start of the tests and benchmarks.
+.venv-imports/ready:
+	$(PYTHON) -m venv .venv-imports
+	.venv-imports/bin/pip install --quiet --disable-pip-version-check import-linter
 	@touch $@

@@ -1,5 +1,7 @@
 """The errors a user may see. Each message says what happened and what to do next."""
 
+from autorelease.units import printable
+
 
 class UserError(Exception):
     status = 1
@@ -13,7 +15,18 @@ class Refused(CondorError):
     """The schedd answered, and would not make a change."""
 
 
+class TimedOut(CondorError):
+    """Work was ended at its deadline."""
+
+
 class BadInput(UserError):
     """A policy, a saved queue or an argument cannot be used."""
 
     status = 2
+
+
+def as_user_error(error: Exception) -> UserError:
+    """No traceback reaches a user."""
+    return (
+        error if isinstance(error, UserError) else UserError(f"Unexpected {printable(repr(error))}. Please report it.")
+    )

@@ -6,18 +6,25 @@ from fractions import Fraction
 
 STEP_MB = 128  # a startd rounds a slot's memory up to a multiple of this
 LARGEST_MB = 2**31 - 1  # HTCondor keeps memory in 32 bits
+MINUTE, HOUR, DAY, WEEK = 60, 3600, 86400, 604800
 
 MB_IN = {"": Fraction(1), "k": Fraction(1, 1024), "m": Fraction(1), "g": Fraction(1024), "t": Fraction(2**20)}
-SECONDS_IN = {"week": 604800, "day": 86400, "hour": 3600, "minute": 60, "second": 1}
+SECONDS_IN = {
+    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1),
+    **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], MINUTE),
+    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], HOUR),
+    **dict.fromkeys(["d", "day", "days"], DAY),
+    **dict.fromkeys(["w", "wk", "wks", "week", "weeks"], WEEK),
+}
 NUMBER = r"\s*([0-9]{1,15}(?:\.[0-9]{0,15})?|\.[0-9]{1,15})\s*"
 
 
 def parse_size(value: object) -> int:
     """MB, read as condor_submit reads it: in powers of 1024, and a bare number is MB."""
-    found = re.fullmatch(rf"{NUMBER}(?:([kmgt])(?:i?b)?)?\s*", str(value).lower())
-    if not found:
+    match = re.fullmatch(rf"{NUMBER}(?:([kmgt])(?:i?b)?)?\s*", str(value).lower())
+    if not match:
         raise ValueError(f'{value!r} is not a size. Write it like "512 MB" or "1.5 GB"')
-    mb = math.ceil(Fraction(found[1]) * MB_IN[found[2] or ""])
+    mb = math.ceil(Fraction(match[1]) * MB_IN[match[2] or ""])
     if mb > LARGEST_MB:
         raise ValueError(f'{value!r} is more than HTCondor can request. A bare number is MB; write "8 GB"')
     return mb
@@ -34,16 +41,20 @@ def parse_cap(value: object) -> int:
 
 def parse_duration(value: object, bare_unit: str = "") -> float:
     """Seconds. A number with no unit is refused unless `bare_unit` is given: 7 could be days or seconds."""
-    found = re.fullmatch(rf"{NUMBER}([a-z]*)\s*", str(value).lower())
-    if found and float(found[1]) and (unit := found[2] or bare_unit):
-        for name, seconds in SECONDS_IN.items():
-            if f"{name}s".startswith(unit) or unit in (f"{name[:3]}s", f"{name[0]}r", f"{name[0]}rs"):
-                return float(found[1]) * seconds
+    if match := re.fullmatch(rf"{NUMBER}([a-z]*)\s*", str(value).lower()):
+        amount, unit = float(match[1]), match[2] or bare_unit
+        if amount and unit in SECONDS_IN:
+            return amount * SECONDS_IN[unit]
     raise ValueError(f'{value!r} is not a length of time. Write it like "50s", "30m", "12h" or "7d"')
 
 
-def round_up(mb: Fraction | int) -> int:
-    return -(-mb // STEP_MB) * STEP_MB
+def divide_up(dividend: int, divisor: int) -> int:
+    """The quotient, rounded up. Exact, which math.ceil of a float is not."""
+    return (dividend + divisor - 1) // divisor
+
+
+def round_up(mb: int) -> int:
+    return divide_up(mb, STEP_MB) * STEP_MB
 
 
 def round_down(mb: int) -> int:
@@ -58,17 +69,17 @@ def size(mb: int | None) -> str:
 
 
 def duration(seconds: float) -> str:
-    for name in ("day", "hour", "minute"):
-        if seconds >= 2 * SECONDS_IN[name] or seconds == SECONDS_IN[name]:
-            return count(int(seconds // SECONDS_IN[name]), name)
-    return count(max(0, round(seconds)), "second")
+    for unit in ("day", "hour", "minute"):
+        if seconds >= 2 * SECONDS_IN[unit] or seconds == SECONDS_IN[unit]:
+            return plural(int(seconds // SECONDS_IN[unit]), unit)
+    return plural(max(0, round(seconds)), "second")
 
 
-def count(number: int, noun: str) -> str:
+def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def plain(text: str) -> str:
+def printable(text: str) -> str:
     """Text that cannot move a cursor, change a colour or start a new line."""
     if text.isprintable():
         return text

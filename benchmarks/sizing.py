@@ -16,10 +16,13 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from autorelease.core.job import COMPLETED, HELD, IDLE, Job, Record, Site
-from autorelease.core.learn import Lesson, decide_idle, learn, percentile
-from autorelease.core.plan import decide
+from autorelease.core.idle import decide_idle
+from autorelease.core.job import COMPLETED, HELD, IDLE, Basis, Job, Record
+from autorelease.core.learn import Lesson, learn, percentile
+from autorelease.core.past import Past
+from autorelease.core.plan import decide_held
 from autorelease.core.policy import Policy, Rule
+from autorelease.core.probe import Room, Site
 from autorelease.units import round_up
 
 PASS_SECONDS, SMALLEST_GROUP = 60, 10
@@ -45,23 +48,29 @@ class Plain:
     def matches(self, expression: str) -> bool:
         return False
 
-    def largest_slot_mb(self) -> int:
+    def room(self, had_mb: int, wanted_mb: int) -> Room:
+        return Room(0, Basis.NO_SLOTS)
+
+    def submit_limit(self, had_mb: int, wanted_mb: int) -> None:
+        return None
+
+    def recipe_mb(self, above_mb: int) -> int:
         return 0
 
-    def recipe_mb(self) -> int:
-        return 0
-
-    def has_formula(self) -> bool:
+    def has_recipe(self) -> bool:
         return False
 
-    def backlash(self, record: Record) -> None:
+    def request_is_steady(self) -> bool:
+        return True
+
+    def periodic_effect(self, record: Record) -> None:
         return None
 
 
-def simulate(tasks: list[Task], first_mb: int, slots: int, lost: float, scheme: str) -> Cost:
+def simulate(tasks: list[Task], first_mb: int, slots: int, lost: float, scheme: str) -> Cost:  # noqa: C901
     """One cluster. `lost` is the part of its run time that a killed run lasts."""
     jobs = [Job(1, proc, "", IDLE, request_mb=first_mb) for proc in range(len(tasks))]
-    fresh, released, held, finished = deque(range(len(tasks))), deque[int](), list[int](), list[Job]()
+    fresh, released, held, finished = deque(range(len(tasks))), deque[int](), list[int](), list[Past]()
     running: list[tuple[float, int]] = []
     now, next_pass, waste, kills, lesson, learned_from = 0.0, 0.0, 0.0, 0, None, 0
 
@@ -73,7 +82,8 @@ def simulate(tasks: list[Task], first_mb: int, slots: int, lost: float, scheme: 
         if scheme == "oracle" and now >= first_rescue:
             change(proc, Record(to_mb=max(first_mb, round_up(tasks[proc].peak_mb))))
         for known in lessons:
-            change(proc, (decision := decide_idle(jobs[proc], Plain(), known, POLICY, SITE)) and decision.record)
+            if (decision := decide_idle(jobs[proc], Plain(), POLICY, SITE, now, known)) and decision.change:
+                change(proc, decision.change.record)
 
     # Idle jobs are raised as they start, by each lesson that set a new high: the same as at each pass, and faster.
     lessons: list[Lesson] = []
@@ -90,7 +100,7 @@ def simulate(tasks: list[Task], first_mb: int, slots: int, lost: float, scheme: 
             if task.peak_mb <= slot_mb:
                 waste += (slot_mb - task.peak_mb) * task.seconds
                 usage_mb = math.ceil(task.peak_mb * task.reported)
-                done = job._replace(status=COMPLETED, succeeded=True, usage_mb=usage_mb, run_seconds=int(task.seconds))
+                done = Past(job._replace(status=COMPLETED, usage_mb=usage_mb, code=0), last_run_s=task.seconds)
                 finished.append(done)
             else:
                 waste, kills = waste + slot_mb * task.seconds * lost, kills + 1
@@ -103,11 +113,11 @@ def simulate(tasks: list[Task], first_mb: int, slots: int, lost: float, scheme: 
         if running and not held:  # skip the passes that would find nothing new
             next_pass = max(next_pass, running[0][0] // PASS_SECONDS * PASS_SECONDS + PASS_SECONDS)
         for proc in held:
-            decision = decide(jobs[proc], Plain(), POLICY, SITE, now)
-            if decision and decision.record:
-                change(proc, decision.record)
+            decision = decide_held(jobs[proc], Plain(), POLICY, SITE, now)
+            if decision and decision.change:
+                change(proc, decision.change.record)
                 if scheme == "oracle":
-                    change(proc, decision.record._replace(to_mb=round_up(tasks[proc].peak_mb)))
+                    change(proc, decision.change.record._replace(to_mb=round_up(tasks[proc].peak_mb)))
                 released.append(proc)
                 first_rescue = min(first_rescue, now)
         held.clear()

@@ -17,6 +17,14 @@ from testpool.pool import Pool, wait
 USERS = ("games", "news", "mail")
 CONTROLLERS = {"memory": "memory", "cpuacct": "cpu,cpuacct", "freezer": "freezer", "devices": "devices"}
 KERNEL_KILLS = "CGROUP_MEMORY_LIMIT_POLICY = hard"
+# With CLAIM_WORKLIFE = 0, a 23.9 schedd may start a job on a claim that has just gone, and then overlook that job
+# for minutes. A reschedule makes it look again.
+NUDGE = """
+SCHEDD_CRON_JOBLIST = NUDGE
+SCHEDD_CRON_NUDGE_EXECUTABLE = $(BIN)/condor_reschedule
+SCHEDD_CRON_NUDGE_MODE = Periodic
+SCHEDD_CRON_NUDGE_PERIOD = 10s
+"""
 STOCK_POLICY = "BASE_CGROUP =\nCGROUP_MEMORY_LIMIT_POLICY = none\nuse POLICY : HOLD_IF_MEMORY_EXCEEDED"
 
 
@@ -78,6 +86,7 @@ def configure(home: Path, root: Path | None, limits: str, settings: str, startd:
         "POOL_USERS = " + " ".join(f"{user}@*" for user in users),
         "DAEMON_LIST = MASTER COLLECTOR SCHEDD" + (" NEGOTIATOR STARTD" if startd else ""),
         Path(__file__).with_name("condor_config").read_text(),
+        NUDGE if startd else "",
         limits,
         settings,
     ]

@@ -19,8 +19,6 @@ def agent(pool: Pool, *words: str) -> None:
     print(f"\n$ autorelease {' '.join(words)}")
     done = pool.autorelease(*words, "--policy", pool.home / "policy.toml")
     print(done.stdout + done.stderr, end="", flush=True)
-    if done.returncode:
-        sys.exit(done.returncode)
 
 
 def tool(pool: Pool, *words: str) -> None:
@@ -35,8 +33,10 @@ def await_rest(pool: Pool) -> None:
         nonlocal last
         states = Counter(STATES.get(ad["JobStatus"], "running") for ad in pool.jobs(attributes="JobStatus").values())
         states["finished"] = len(NEEDS_MB) - states.total()
-        if last != (last := ", ".join(f"{number} {state}" for state, number in sorted(states.items()) if number)):
-            print(f"   waiting: {last}", flush=True)
+        now = ", ".join(f"{number} {state}" for state, number in sorted(states.items()) if number)
+        if now != last:
+            print(f"   waiting: {now}", flush=True)
+        last = now
         return not states["idle"] and not states["running"]
 
     wait(at_rest, "the jobs", every=1)
@@ -67,7 +67,7 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except (daemons.NoPool, TimeoutError) as error:
+    except (daemons.NoPool, TimeoutError, RuntimeError) as error:
         sys.exit(str(error))
     except KeyboardInterrupt:
         sys.exit(130)

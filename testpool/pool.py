@@ -72,9 +72,15 @@ class Pool:
             raise RuntimeError(f"{argv[0]} failed: {done.stdout[-1000:]}{done.stderr[-1000:]}")
         return done.stdout
 
-    def autorelease(self, *argv: str | Path, user: str | None = None) -> subprocess.CompletedProcess[str]:
+    def autorelease(
+        self, *argv: str | Path, user: str | None = None, status: int = 0
+    ) -> subprocess.CompletedProcess[str]:
+        """Run the command, which must exit with `status`."""
         command = [*become(user), *AUTORELEASE, *map(str, argv)]
-        return subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=300)
+        done = subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=300)
+        if done.returncode != status:
+            raise RuntimeError(f"autorelease {argv[0]} exited with {done.returncode}: {done.stderr[-2000:]}")
+        return done
 
     def ready(self, startd: bool) -> bool:
         try:
@@ -111,6 +117,10 @@ class Pool:
         """Submit a description, queue statement included, and return the first cluster's id."""
         out = self.condor("condor_submit", "-terse", "-file", "-", user=user or self.users[0], stdin=text)
         return int(out.split(".")[0])
+
+    def submit_one(self, lines: str, user: str | None = None) -> str:
+        """Submit one job, and return its id."""
+        return f"{self.submit(lines + 'queue', user)}.0"
 
     def hog(self, *phases: str) -> str:
         """Submit lines for a job that uses memory, in phases of "MB:SECONDS". `requests` reads its notes."""

@@ -1,8 +1,16 @@
 """What several test files do."""
 
+import contextlib
+import fcntl
 import json
 import os
+import pty
+import select
+import signal
+import struct
 import subprocess
+import tempfile
+import termios
 import uuid
 from pathlib import Path
 
@@ -27,10 +35,52 @@ def two_users(pool):
     return pool.users[:2]
 
 
-def offline(*argv, stdin=None, env=None):
-    """Run autorelease with no HTCondor configuration at all."""
+def offline(*argv, stdin=None, env=None, status=0):
+    """Run autorelease with no HTCondor configuration at all. It must exit with `status`."""
     env = {**os.environ, "CONDOR_CONFIG": "/nonexistent", **(env or {})}
-    return subprocess.run([*AUTORELEASE, *map(str, argv)], input=stdin, env=env, capture_output=True, text=True)
+    done = subprocess.run([*AUTORELEASE, *map(str, argv)], input=stdin, env=env, capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def peak_mb_of(argv, **more):
+    """Run a command, and return its exit status, its output, and the most memory that any of its processes took."""
+    with tempfile.TemporaryFile("w+") as out:
+        process = subprocess.Popen(argv, stdout=out, stderr=subprocess.STDOUT, **more)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        out.seek(0)
+        return process.returncode, out.read(), usage.ru_maxrss / 1024
+
+
+@contextlib.contextmanager
+def frozen(pool, daemon):
+    pid = pool.daemon_pid(daemon)
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def on_a_terminal(argv, env, columns=80, until=None):
+    """Run autorelease in a terminal, with Ctrl-C once it has shown `until`. Returns its status and what it showed."""
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", 50, columns, 0, 0))
+    shown = b""
+    with subprocess.Popen([*AUTORELEASE, *map(str, argv)], env=env, stdout=theirs, stderr=theirs) as process:
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # which is how a terminal says that it has closed
+            while select.select([ours], [], [], 300)[0] and (chunk := os.read(ours, 65536)):
+                shown += chunk
+                if until and until.encode() in shown:
+                    process.send_signal(signal.SIGINT)
+                    until = None
+        os.close(ours)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(5)
+        process.kill()
+    return process.returncode, shown.decode().replace("\r\n", "\n")
 
 
 def policy(pool, text):
@@ -40,30 +90,39 @@ def policy(pool, text):
     return "--policy", path
 
 
-def result(done, status=0):
-    assert done.returncode == status, done.stderr
+def result(done):
+    assert done.stdout, done.stderr
     return json.loads(done.stdout)
 
 
-def by_job(done, status=0):
-    return {job["job"]: job for job in result(done, status)["jobs"]}
+def by_job(done):
+    return {job["job"]: job for job in result(done)["jobs"]}
 
 
-def reasons(done, status=0):
-    return {job: fields["reason"] for job, fields in by_job(done, status).items()}
+def reasons(done):
+    return {job: fields["reason"] for job, fields in by_job(done).items()}
 
 
-def events(done):
-    return [json.loads(line) for line in done.stderr.splitlines()]
+def prose(done):
+    """What a command printed, whatever its line breaks."""
+    return " ".join(done.stdout.split())
+
+
+def events(done, name=None):
+    logged = [json.loads(line) for line in done.stderr.splitlines()]
+    return [event for event in logged if name in (None, event["event"])]
+
+
+def but_for_notes(ads):
+    """Ads without the record, which notes that a job was given up on."""
+    return {
+        job: {name: value for name, value in ad.items() if not name.startswith("Autorelease")}
+        for job, ad in ads.items()
+    }
 
 
 def states(pool, constraint="true"):
     return {job: (ad["JobStatus"], ad.get("RequestMemory")) for job, ad in pool.jobs(constraint, STATE).items()}
-
-
-def one(pool, lines, user=None):
-    """Submit one job, and return its id."""
-    return f"{pool.submit(lines + 'queue', user)}.0"
 
 
 def hold_again(pool, constraint, *, code=34, subcode=102, reason="Job has encountered an out-of-memory event."):

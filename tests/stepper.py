@@ -7,7 +7,7 @@ import itertools
 import os
 import sys
 
-from autorelease.cli import main as cli
+from autorelease.cli.main import main
 from autorelease.condor.schedd import Schedd
 
 stop_at, steps, keyboard = int(sys.argv.pop(1)), itertools.count(), os.dup(0)
@@ -24,4 +24,4 @@ def pausing(write):
 
 
 Schedd.edit, Schedd.release = pausing(Schedd.edit), pausing(Schedd.release)
-cli.main()
+main()

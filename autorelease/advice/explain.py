@@ -1,234 +1,260 @@
 """One job: what happened, what happens next, and what to type."""
 
-import json
-import math
-import shlex
-import textwrap
 from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import NamedTuple
 
-from autorelease.advice import pitfalls as findings
-from autorelease.cli import output as render
-from autorelease.condor import jobs as jobads
-from autorelease.condor.constraints import JOB_ID, owned_by, select
-from autorelease.condor.history import find_lessons
-from autorelease.condor.queue import Reader
+from autorelease.advice import pitfalls
+from autorelease.condor import classads, pasts
 from autorelease.condor.whatif import AdProbe
-from autorelease.core.decision import Reason
-from autorelease.core.holds import (
-    BY_A_PERSON,
-    OUT_OF_RESOURCES,
-    STARTD,
-    SYSTEM_POLICY,
-    find_kill,
-    host_of,
-    low_sample_mb,
-    says,
-    suspect_hosts,
-)
-from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING, Job
-from autorelease.core.learn import HEADROOM, decide_idle
-from autorelease.core.plan import CAP_NAMES, Decision, decide
-from autorelease.core.sizing import grow
-from autorelease.errors import BadInput
-from autorelease.units import count, duration, size
+from autorelease.core.decision import Decision, Reason
+from autorelease.core.holds import BY_A_PERSON, OUT_OF_RESOURCES, STARTD, SYSTEM_POLICY, Kill, find_kill, names_resource
+from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING, Basis, Job
+from autorelease.core.past import Past, kills_of, last_kill, need_of, peak_of
+from autorelease.core.plan import rule_for, size_by_hand
+from autorelease.core.policy import Policy, Rule
+from autorelease.core.remedy import Where, command_for
+from autorelease.core.sizing import grow, times
+from autorelease.units import LARGEST_MB, MINUTE, duration, plural, round_up, size
 
+ATTRIBUTES = [
+    *pasts.ATTRIBUTES,
+    *pitfalls.ATTRIBUTES,
+    "RemoveReason",
+    "VacateReasonCode",
+    "VacateReasonSubCode",
+    "QDate",
+]
 STATES = {IDLE: "idle", RUNNING: "running", REMOVED: "removed", COMPLETED: "completed", HELD: "held"}
-# Reasons to leave a job that its owner may overrule by hand without harm.
-BY_HAND = {
-    Reason.OPTED_OUT, Reason.NOT_VANILLA, Reason.RULE_DISABLED, Reason.MAX_HOLD_AGE,
-    Reason.MAX_RETRIES, Reason.MAX_MEMORY, Reason.OWNER_CAP,
-}  # fmt: skip
+NO_AGENT_AFTER = 4 * MINUTE
+SIGKILL, KILLED_IN_A_SHELL = 9, 137
+NEAR_ITS_LIMIT = 0.8
+
+
+class Facts(NamedTuple):
+    """What is evaluated from the ad."""
+
+    past: Past
+    kill: Kill | None
+    rule: Rule
+    largest_mb: int  # of the slots that it matches; 0 if none does, or that is not known
+    by_hand_mb: int
+    remove_reason: str
+    was_requeued: bool  # its last run was killed for memory, and it went back to idle at the same size
+    notes: list[str]
+
+
+def gather(probe: AdProbe, policy: Policy, decision: Decision | None) -> Facts:
+    job, ad = probe.job(), probe.ad
+    past = pasts.read_past(ad, job)
+    kill = last_kill(past, policy.memory_holds)
+    room = probe.room(1, LARGEST_MB) if job.status in (IDLE, HELD) else None
+    largest_mb = room.mb if room else 0
+    vacated = f"VacateReasonCode =?= {OUT_OF_RESOURCES} && VacateReasonSubCode =!= 104"
+    has_its_old_size = job.status == IDLE and not past.was_held_last and job.request_mb <= job.provisioned_mb
+    return Facts(
+        past=past,
+        kill=kill,
+        rule=rule_for(probe, policy),
+        largest_mb=largest_mb,
+        by_hand_mb=size_by_hand(decision, probe) if decision else 0,
+        remove_reason=classads.string(ad, "RemoveReason"),
+        was_requeued=has_its_old_size and classads.is_true(ad, vacated),
+        notes=pitfalls.pitfalls(job, ad, largest_mb, kill is not None),
+    )
 
 
 @dataclass
-class Explanation:
-    job: Job
-    where: dict[str, str]  # the options that named the schedd and the policy, for the commands we suggest
-    decision: Decision | None = None
+class Story:
+    where: Where
+    now: int
     lines: list[tuple[str, str]] = field(default_factory=list)
     command: str | None = None
 
     def add(self, label: str, *texts: str) -> None:
         self.lines += [(label, text) for text in texts]
 
-    def condor(self, tool: str, *words: object) -> str:
-        keys = ["pool"] if tool == "condor_status" else ["pool", "name"]
-        options = [word for key in keys if key in self.where for word in (f"-{key}", self.where[key])]
-        return shlex.join([tool, *options, *map(str, words)])
-
-    def autorelease(self, command: str, *words: str) -> str:
-        options = [word for key, value in self.where.items() for word in (f"--{key}", value)]
-        return shlex.join(["autorelease", command, *options, *words])
+    def conclude(self, text: str, command: str | None = None) -> None:
+        self.add("Next", text)
+        self.command = command
 
 
-def explain(reader: Reader, word: str, where: dict[str, str]) -> Explanation:
-    job, probe = find_job(reader, word)
-    if job.status in (IDLE, HELD) and not reader.slots.slot_names:  # the policy does without them
-        reader.slots.load()
-        job, probe = find_job(reader, word)  # again, with the attributes that matching reads
-    story = Explanation(job, where)
-    largest_mb = (probe.largest_slot_mb() or 0) if job.status in (IDLE, HELD) else 0
-    tell_past(story, reader)
-    story.decision = decide(job, probe, reader.policy, reader.site, reader.now) or as_sibling(story, reader, probe)
-    if story.decision:
-        tell_decision(story, story.decision, probe, largest_mb)
+def explain(facts: Facts, decision: Decision | None, story: Story) -> None:
+    tell_past(story, facts)
+    status = facts.past.job.status
+    if decision:
+        tell_decision(story, decision._replace(by_hand_mb=facts.by_hand_mb))
+    elif status == HELD:
+        tell_other_hold(story, facts.past.job)
+    elif status == IDLE:
+        tell_idle(story, facts)
+    elif status in (COMPLETED, REMOVED):
+        tell_ending(story, facts)
     else:
-        tell_state(story, largest_mb)
-    story.add("Note", *findings.findings(job, probe, largest_mb))
-    if low_sample_mb(job):
-        kills = f"(HoldReasonCode ?: LastHoldReasonCode) == {OUT_OF_RESOURCES}"
-        pages = reader.queue.pages(kills, jobads.ATTRIBUTES, reader.queue.count(kills))
-        if advice := suspect_hosts(jobads.read_job(ad) for page in pages for ad in page).get(host_of(job)):
-            story.add("Note", advice)
-    if story.decision and reader.owner not in (None, job.owner):
-        story.add("Note", f"Only a pass by {job.owner} or by a queue superuser acts on this job.")
-    if reader.schedd is None:
-        story.add("Note", render.UNCHECKED)
-    return story
+        story.conclude("nothing, unless it is held for memory")
+    story.add("Note", *facts.notes)
 
 
-def find_job(reader: Reader, word: str) -> tuple[Job, AdProbe]:
-    if not (found := JOB_ID.fullmatch(word)):
-        raise BadInput(f"{word!r} is not a job id, such as 12.0.")
-    job_id = f"{found[1]}.{found[2] or 0}"
-    for queued in reader.jobs(select([job_id]), *findings.ATTRIBUTES):
-        return queued
-    for ad in reader.schedd.history(select([job_id]), jobads.ATTRIBUTES, 1) if reader.schedd else []:
-        return jobads.read_job(ad), AdProbe(ad, [ad], reader.site, reader.slots, reader.now)
-    place = f"the queue or the history of {reader.queue.name}" if reader.schedd else reader.queue.name
-    raise BadInput(f"There is no job {job_id} in {place}.")
-
-
-def tell_past(story: Explanation, reader: Reader) -> None:
-    job, record = story.job, story.job.record
-    state = STATES.get(job.status, "leaving or pausing on its machine")
-    if job.since:
-        age = duration(reader.now - job.since)
-        state += f" {age} ago" if job.status in (COMPLETED, REMOVED) else f" for {age}"
-    story.add("Job", f"{job.id} of {job.owner}, {state}")
+def tell_past(story: Story, facts: Facts) -> None:
+    past, job = facts.past, facts.past.job
+    story.add("Job", f"{job.id} of {job.owner}, {state_of(past, story.now)}")
     if job.code:
-        kind = "for memory" if find_kill(job, reader.policy.memory_holds) else "not for memory"
+        kind = f"for {job.resource.name}" if facts.kill else "not for memory"
         story.add(
             "Hold" if job.status == HELD else "Last hold", f"{kind} (code {job.code}/{job.subcode}): {job.message}"
         )
-    usage = f"; last measured usage {size(job.usage_mb)}" if job.usage_mb else ""
+    peak_mb, has_exited = peak_of(past, facts.kill), job.status == COMPLETED
+    usage = f"; measured peak {size(peak_mb)}" if peak_mb else "; its peak was not measured" if has_exited else ""
     story.add("Request", (size(job.request_mb) if job.request_mb else "no number") + usage)
-    so_far = f"{record.retry or 'none'} so far"
-    if record.to_mb:
-        so_far += f"; autorelease last set {size(record.to_mb)}"
-    if record.first_mb:
-        so_far += f", and the job began with about {size(record.first_mb)}"
-    story.add("Retries", so_far)
+    if kills := kills_of(past, facts.kill):
+        story.add("Kills", f"{kills} for {job.resource.name}, whoever retried it")
+    retries = f"{job.retries or 'none'} so far"
+    if job.native_retries:
+        retries += f", {job.native_retries} of them by the site's own retry, with no hold"
+    if job.record.to_mb:
+        retries += f"; autorelease last set {size(job.record.to_mb)}"
+    if first_mb := past.first_request_mb or job.record.first_mb:
+        retries += f"; the job began with about {size(first_mb)}"
+    story.add("Retries", retries)
 
 
-def as_sibling(story: Explanation, reader: Reader, probe: AdProbe) -> Decision | None:
-    job, policy = story.job, reader.policy
-    if job.status != IDLE or not reader.schedd or not any(rule.raise_siblings for rule in policy.enabled_rules):
-        return None
-    if not (lesson := find_lessons(reader.schedd, policy, owned_by(job.owner), reader.now).get(job.group)):
-        return None
-    sum_up = product(lesson.typical_mb, HEADROOM)
-    story.add("Siblings", f"its group has had a memory hold; {lesson.evidence}", sum_up)
-    return decide_idle(job, probe, lesson, policy, reader.site)
+def state_of(past: Past, now: int) -> str:
+    job = past.job
+    state = STATES.get(job.status, "leaving or pausing on its machine")
+    age = duration(now - job.since) if job.since else ""
+    if job.status not in (COMPLETED, REMOVED):
+        return f"{state} for {age}" if age else state
+    ago = f" {age} ago" if age else ""
+    if job.status == REMOVED:
+        return f"removed{ago}"
+    ending = f"with exit code {past.exit_code}" if past.exit_signal is None else f"by signal {past.exit_signal}"
+    return f"{'completed' if past.succeeded else 'failed'}{ago}, {ending}"
 
 
-def tell_decision(story: Explanation, decision: Decision, probe: AdProbe, largest_mb: int) -> None:
-    job, rule, kill, cap = decision.job, decision.rule, decision.kill, decision.cap
-    story.add(
-        "Rule",
-        f"{rule.name or 'the top-level values'}: factor {float(rule.factor):g}, min_memory {size(rule.min_memory_mb)}, "
-        f"max_memory {size(rule.max_memory_mb)}, max_retries {rule.max_retries}",
-    )
-    grown_mb = grow(kill.base_mb, rule.factor) if kill else 0
-    if kill and kill.base_mb:
-        story.add("Steps", f"stopped at {size(kill.limit_mb)}, going by {kill.source}")
-        if kill.usage_mb > kill.limit_mb:
-            story.add("Steps", f"it used more than that, so grow from {size(kill.usage_mb)}")
-        story.add("Steps", product(kill.base_mb, rule.factor))
-        if grown_mb < rule.min_memory_mb:
-            story.add("Steps", f"min_memory lifts that to {size(rule.min_memory_mb)}")
-    if cap:
-        story.add("Steps", f"the cap is {size(cap.mb)}: {CAP_NAMES[cap.reason]}")
-    if decision.reason == Reason.ALREADY_RAISED:
-        story.add("Steps", f"it now requests {size(job.request_mb)}, and a request is never lowered")
-
-    verb = {
-        "raise": f"the next pass sets {size(decision.new_mb)}{' and releases it' if kill else ''}",
+def tell_decision(story: Story, decision: Decision) -> None:
+    job, rule = decision.job, decision.rule
+    if decision.reason != Reason.UNREADABLE:
+        story.add("Rule", f"{rule.name or 'the top-level values'}: {values_of(rule, job)}")
+    story.add("Steps", *steps(decision))
+    verbs = {
+        "raise": f"the next pass sets {size(decision.new_mb)}{' and releases it' if decision.kill else ''}",
+        "lower": f"the next pass lowers it to {size(decision.new_mb)}",
         "wait": "it waits for " + ("a larger machine" if decision.reason == Reason.LARGEST_SLOT else "a later pass"),
         "leave": "autorelease leaves it alone",
-    }[decision.action]
-    story.add("Next", f"{verb}: {decision.why} [{decision.reason}]")
-
-    # Suggest no size that cannot run, or that would get the job removed.
-    by_hand_mb = max(grown_mb, job.request_mb)
-    if kill and largest_mb >= kill.limit_mb:
-        by_hand_mb = min(by_hand_mb, largest_mb)
-    if decision.action == "raise":
-        story.command = story.autorelease("run", job.id)
-    elif decision.reason in (Reason.SITE_UNKNOWN, Reason.SLOTS_UNKNOWN):
-        story.command = story.autorelease("check")
-    elif decision.reason == Reason.LARGEST_SLOT or (kill and 0 < by_hand_mb <= kill.base_mb):
-        story.command = story.condor("condor_status", "-compact")
-    elif (
-        kill and by_hand_mb and decision.reason in BY_HAND and not probe.backlash(job.record._replace(to_mb=by_hand_mb))
-    ):
-        edit = story.condor("condor_qedit", job.id, "RequestMemory", by_hand_mb)
-        story.command = f"{edit} && {story.condor('condor_release', job.id)}"
-    else:
-        story.command = story.condor("condor_q", job.id, "-long")
+    }
+    story.conclude(f"{verbs[decision.action]}: {decision.why} [{decision.reason}]", command_for(decision, story.where))
+    if decision.kill and decision.new_mb and job.since and story.now - job.since >= NO_AGENT_AFTER:
+        story.add(
+            "Note",
+            f"It has been held for {duration(story.now - job.since)} and can be raised, so no agent seems to be "
+            f"running for it. To keep one running yourself: {story.where.autorelease('watch')}",
+        )
 
 
-def product(mb: int, factor: Fraction) -> str:
-    exact_mb, rounded_mb = math.ceil(mb * factor), grow(mb, factor)
+def values_of(rule: Rule, job: Job) -> str:
+    return (
+        f"factor {float(rule.factor):g}, min_memory {size(rule.min_memory_mb)}, "
+        f"max_memory {size(rule.max_memory_mb)}, max_retries {rule.max_retries}"
+    )
+
+
+def steps(decision: Decision) -> list[str]:
+    """The planner's own sum, in words."""
+    kill, worked = decision.kill, decision.sum
+    lines = []
+    if kill and kill.base_mb:
+        lines.append(f"stopped at {size(kill.limit_mb)}, going by {kill.source}")
+        if kill.usage_mb:
+            lines.append(f"it used more than that, so grow from {size(kill.usage_mb)}")
+        if not worked.evidence:
+            lines.append(product(kill.base_mb, decision.rule.factor, worked.grown_mb))
+    if worked.evidence:
+        lines.append(f"{worked.evidence}, so {size(worked.grown_mb)} is the best size to try")
+    if worked.lifted_by:
+        lines.append(f"{worked.lifted_by} increases that to {size(worked.wanted_mb)}")
+    if worked.cap and worked.cap.mb:
+        lines.append(f"the cap is {size(worked.cap.mb)}: {worked.cap.name}")
+    if decision.new_mb and worked.basis != Basis.CHECKED:
+        lines.append("its slots are not in sight, so the policy alone decides")
+    return lines
+
+
+def product(mb: int, factor: Fraction, rounded_mb: int) -> str:
+    exact_mb = times(mb, factor)
     rounding = f", and the next multiple of 128 MB is {size(rounded_mb)}" if rounded_mb != exact_mb else ""
     return f"{size(mb)} x {float(factor):g} is {size(exact_mb)}{rounding}"
 
 
-def tell_state(story: Explanation, largest_mb: int) -> None:
-    """For a job about which a pass has nothing to decide."""
-    job = story.job
-    if job.status == HELD:
-        cause = "a person placed this hold" if job.code in BY_A_PERSON else "this does not count as a memory hold"
-        if job.code in (STARTD, SYSTEM_POLICY) and says("memory", job.message):
-            cause += ", which takes usage of 90% of the request, or a [[memory_hold]] in the policy"
-        story.add("Next", f"it stays held: {cause}. Once the cause is dealt with, release it")
-        story.command = story.condor("condor_release", job.id)
-    elif job.status == IDLE and 0 < largest_mb < job.request_mb:
-        story.add(
-            "Next",
+def tell_other_hold(story: Story, job: Job) -> None:
+    cause = "a person placed this hold" if job.code in BY_A_PERSON else "this does not count as a memory hold"
+    if job.more_would_cure is False:
+        cause += ", since more memory would not have made the site's expression false"
+    elif job.code in (STARTD, SYSTEM_POLICY) and names_resource(job):
+        cause += ", which takes usage of 90% of the request, or a [[memory_hold]] in the policy"
+    advice = f"it stays held: {cause}. Once the cause is dealt with, release it"
+    story.conclude(advice, story.where.condor("condor_release", job.id))
+
+
+def tell_idle(story: Story, facts: Facts) -> None:
+    job, largest_mb, where = facts.past.job, facts.largest_mb, story.where
+    killed_at_mb = job.provisioned_mb if facts.was_requeued else need_of(facts.past, facts.kill).above_mb
+    if facts.was_requeued:
+        larger_mb = min(next_size(facts, killed_at_mb), largest_mb or LARGEST_MB)
+        story.conclude(
+            f"it will probably be killed again. Its last run was killed for memory at {size(killed_at_mb)}, and the "
+            "site's SYSTEM_ON_VACATE_COOL_DOWN put it back in the queue at the same size. With no hold, autorelease "
+            "cannot help, so give it more by hand",
+            where.edit(job, larger_mb) if larger_mb > killed_at_mb else where.condor("condor_status", "-compact"),
+        )
+    elif 0 < largest_mb < job.request_mb:
+        stays = (
             f"it stays idle: it requests {size(job.request_mb)}, and the largest slot in sight that it could "
-            f"otherwise match has {size(largest_mb)}. If it can do with that, lower the request",
+            f"otherwise match has {size(largest_mb)}."
         )
-        story.command = story.condor("condor_qedit", job.id, "RequestMemory", largest_mb)
-    elif job.status == IDLE:
-        story.add(
-            "Next", "it waits for a match" + (f"; slots of up to {size(largest_mb)} suit it" if largest_mb else "")
-        )
-        story.command = story.condor("condor_q", job.id, "-better-analyze")
-    elif job.status in (COMPLETED, REMOVED):
-        story.add("Next", "nothing" + (f"; it took {count(job.record.retry, 'raise')}" if job.record.retry else ""))
-        story.command = story.autorelease("report") if job.record.to_mb else None
+        if largest_mb > killed_at_mb:
+            story.conclude(f"{stays} If it can do with that, lower the request", where.edit(job, largest_mb))
+        else:
+            needs = f"It was killed at {size(killed_at_mb)}, so it needs a larger machine"
+            story.conclude(f"{stays} {needs}", where.condor("condor_status", "-compact"))
     else:
-        story.add("Next", "nothing, unless it is held for memory")
+        suited = f"; slots of up to {size(largest_mb)} suit it" if largest_mb else ""
+        story.conclude(f"it waits for a match{suited}", where.condor("condor_q", job.id, "-better-analyze"))
 
 
-def as_text(story: Explanation) -> str:
-    out, last = [], ""
-    for label, text in story.lines:
-        head = f"{'' if label == last != 'Note' else label:11}"
-        out.append(textwrap.fill(text, 110, initial_indent=head, subsequent_indent=" " * 11, break_on_hyphens=False))
-        last = label
-    return "\n".join([*out, *([f"{'Type':11}{story.command}"] if story.command else [])])
+def tell_ending(story: Story, facts: Facts) -> None:
+    past, job = facts.past, facts.past.job
+    slot_mb = job.provisioned_mb or round_up(job.request_mb)
+    used_mb = max(job.usage_mb, job.image_mb if job.image_mb <= slot_mb else 0)
+    too_small_mb = max(slot_mb, used_mb, need_of(past, facts.kill).above_mb)
+    resubmit = f"Submit it again with request_{job.resource.name} = {size(next_size(facts, too_small_mb))}"
+    was_sigkilled = past.exit_signal == SIGKILL or (past.exit_signal is None and past.exit_code == KILLED_IN_A_SHELL)
+    if facts.remove_reason:
+        story.add("Removed", facts.remove_reason)
+    if past.succeeded:
+        took = f"; it took {plural(job.retries, 'raise')}" if job.retries else ""
+        story.conclude(f"nothing{took}", story.where.autorelease("report") if kills_of(past, facts.kill) else None)
+    elif past.removed_while_held and facts.kill:
+        story.conclude(f"it was removed while held for {job.resource.name}. {resubmit}")
+    elif job.status == REMOVED and removed_for_memory(facts, slot_mb):
+        story.conclude(f"it was probably removed for using too much memory, so it was never held. {resubmit}")
+    elif job.status == REMOVED:
+        story.conclude("nothing; its ad does not show that memory was the cause")
+    elif was_sigkilled and slot_mb and used_mb >= NEAR_ITS_LIMIT * slot_mb:
+        story.conclude(
+            f"it probably ran out of memory: it was killed with SIGKILL at {size(used_mb)} of its {size(slot_mb)}. "
+            f"HTCondor took that for an exit, so there was no hold. {resubmit}"
+        )
+    elif was_sigkilled:
+        story.conclude("something killed it with SIGKILL. No sample was near its limit, but a spike can go unseen")
+    else:
+        story.conclude("nothing. It failed by itself, and was not held for that; its error output may say why")
 
 
-def as_json(story: Explanation) -> str:
-    job = story.job
-    told: dict[str, list[str]] = {}
-    for label, text in story.lines:
-        told.setdefault(label.lower().replace(" ", "_"), []).append(text)
-    no_decision = dict.fromkeys(["action", "reason", "rule", "killed_at_mb", "new_request_mb", "why"])
-    known = {"job": job.id, "owner": job.owner, "request_mb": job.request_mb or None, **no_decision}
-    decided = render.fields(story.decision) if story.decision else {}
-    rest = {"status": STATES.get(job.status, "running"), "retries": job.record.retry}
-    return json.dumps({**known, **decided, **rest, "explanation": told, "command": story.command}, indent=2)
+def removed_for_memory(facts: Facts, slot_mb: int) -> bool:
+    """By the rule for a site's hold, which its reason and its usage must meet."""
+    job = facts.past.job._replace(code=SYSTEM_POLICY, subcode=0, message=facts.remove_reason, more_would_cure=None)
+    return bool(slot_mb) and find_kill(job) is not None
+
+
+def next_size(facts: Facts, too_small_mb: int) -> int:
+    return max(grow(too_small_mb, facts.rule.factor), facts.rule.min_memory_mb)

@@ -1,53 +1,66 @@
 """Situations that puzzle people, recognised in one job's ad and put in plain words."""
 
+import re
 from collections.abc import Iterator
 
-from autorelease.condor import classads as ads
-from autorelease.condor.whatif import AdProbe
+from autorelease.condor import classads
+from autorelease.condor.classads import Ad
 from autorelease.core.holds import LIMIT, figure, low_sample_mb
-from autorelease.core.job import IDLE, Job
+from autorelease.core.job import COMPLETED, IDLE, Job
 from autorelease.units import size
 
-ATTRIBUTES = ("RoutedFromJobId", "RoutedBy", "RoutedJob", "RoutedToJobId", "maxMemory")
+ATTRIBUTES = "RoutedFromJobId RoutedBy RoutedJob RoutedToJobId maxMemory MemLadder Arguments Args".split()
 CE_DEFAULT_MB = 2000
 SLOT_SIZES = {"memory", "totalmemory", "totalslotmemory", "cpus", "totalcpus", "totalslotcpus"}
 
 
-def findings(job: Job, probe: AdProbe, largest_mb: int) -> Iterator[str]:
+def pitfalls(job: Job, ad: Ad, largest_mb: int, was_killed: bool) -> list[str]:
     """`largest_mb` is the largest slot that the job matches, or 0 if that is not known."""
-    ad = probe.ad
-    formula = ads.string(ad, "unparse(RequestMemory)")
-    if sample_mb := low_sample_mb(job):
-        limit_mb = figure(LIMIT, job.message)
+    formula = classads.string(ad, "unparse(RequestMemory)")
+    notes = [*low_usage(job), *routed(ad), *odd_request(ad, formula), *defeated_snippet(job, ad)]
+    if job.status == IDLE and largest_mb < job.request_mb:
+        notes += idle_for_ever(job, ad, formula, largest_mb)
+    if was_killed and job.status != COMPLETED:
+        notes += fixed_heap(ad)
+    return notes
+
+
+def low_usage(job: Job) -> Iterator[str]:
+    if job.status != COMPLETED and (sample_mb := low_sample_mb(job)):
         yield (
-            f"Its last measured usage, {size(sample_mb)}, is far under its limit of {size(limit_mb)}. "
-            "Usage is only sampled, every few seconds, so a fast spike goes unseen. The kill is real."
+            f"Its last measured usage, {size(sample_mb)}, is far under its limit of "
+            f"{size(figure(LIMIT, job.message))}. The kill is real, and has one of two causes: a spike between two "
+            "samples, or a host that was out of memory itself. A raise cures only the first."
         )
 
-    too_large = 0 < largest_mb < job.request_mb
-    if job.status == IDLE and (too_large or not largest_mb):
-        if "memoryusage" in ads.references(ad, "RequestMemory", own=True) and job.usage_mb:
-            yield (
-                f"Its request follows MemoryUsage ({formula}), so it grew to {size(job.request_mb)} when the job "
-                f"last ran, and {'has' if too_large else 'may have'} outgrown every slot. A slot must hold the "
-                "whole request, whatever Requirements says about Memory. Set request_memory to a number."
-            )
-        if job.request_mb == CE_DEFAULT_MB and probe.matches(
-            "maxMemory is undefined && (RoutedFromJobId ?: RoutedBy ?: RoutedJob) isnt undefined"
-        ):
-            yield (
-                f"A job router made this job, and {size(CE_DEFAULT_MB)} is a CE's default, which replaces "
-                "request_memory. Set maxMemory in the job that is sent to the CE "
-                f"(+maxMemory = {largest_mb or 'MB'}), or have its admin set default_maxMemory in the route."
-            )
-    if copy := ads.string(ad, "RoutedToJobId"):
+
+def idle_for_ever(job: Job, ad: Ad, formula: str, largest_mb: int) -> Iterator[str]:
+    if "memoryusage" in classads.references(ad, "RequestMemory", own=True) and job.usage_mb:
+        yield (
+            f"Its request follows MemoryUsage ({formula}), so it grew to {size(job.request_mb)} when the job "
+            f"last ran, and {'has' if largest_mb else 'may have'} outgrown every slot. A slot must hold the "
+            "whole request, whatever Requirements says about Memory. Set request_memory to a number."
+        )
+    is_routed = "maxMemory is undefined && (RoutedFromJobId ?: RoutedBy ?: RoutedJob) isnt undefined"
+    if job.request_mb == CE_DEFAULT_MB and classads.is_true(ad, is_routed):
+        yield (
+            f"A job router made this job, and {size(CE_DEFAULT_MB)} is a CE's default, which replaces "
+            "request_memory. Set maxMemory in the job that is sent to the CE "
+            f"(+maxMemory = {largest_mb or 'MB'}), or have its admin set default_maxMemory in the route."
+        )
+
+
+def routed(ad: Ad) -> Iterator[str]:
+    if copy := classads.string(ad, "RoutedToJobId"):
         yield (
             f"A job router runs it as job {copy}, which is the one to explain and to raise. A CE sets that "
             f"job's request from maxMemory, or to {size(CE_DEFAULT_MB)} without it."
         )
 
-    request = ads.number(ad, "RequestMemory")
-    if "target." in formula.lower() or ads.references(ad, "RequestMemory", own=False) & SLOT_SIZES:
+
+def odd_request(ad: Ad, formula: str) -> Iterator[str]:
+    request = classads.number(ad, "RequestMemory")
+    if "target." in formula.lower() or classads.references(ad, "RequestMemory", own=False) & SLOT_SIZES:
         yield (
             f"Its request reads the machine through TARGET ({formula}). In the queue it has no value of its "
             "own: each slot is matched at a different size, and tools that show or analyze it can mislead. "
@@ -59,4 +72,21 @@ def findings(job: Job, probe: AdProbe, largest_mb: int) -> Iterator[str]:
         yield (
             f"Its request is fractional ({request:.10g}). Such a job can match and then be refused by the "
             "startd, while condor_q -better-analyze says that it can run. Use a whole number, or int()."
+        )
+
+
+def defeated_snippet(job: Job, ad: Ad) -> Iterator[str]:
+    climbs = "memladder" in classads.references(ad, "RequestMemory", own=True)
+    if classads.source(ad, "MemLadder") and not climbs and job.request_mb != job.record.to_mb:
+        yield (
+            "It has an autorelease snippet, but its request no longer follows the snippet's ladder. Either someone "
+            "has edited it, or a request_memory line below the snippet has replaced it: delete that line."
+        )
+
+
+def fixed_heap(ad: Ad) -> Iterator[str]:
+    if heap := re.search(r"-Xmx\d\w*", classads.string(ad, "Arguments ?: Args")):
+        yield (
+            f"Its arguments fix the heap at {heap[0]}, which no raise changes. To follow each raise, submit it with "
+            "-Xmx$$([RequestMemory * 3 / 4])m."
         )

@@ -1,161 +1,217 @@
-"""What was rescued, what it cost, and what to request next time, by owner and executable."""
+"""What memory holds cost, what the policy would have done, and what to request next time."""
 
-import json
-import time
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from fractions import Fraction
 
-from autorelease.condor.constraints import all_of, maybe_killed, owned_by
-from autorelease.condor.jobs import ATTRIBUTES, read_job
-from autorelease.condor.queue import Reader
-from autorelease.core.holds import find_kill
-from autorelease.core.job import COMPLETED, HELD, Job
-from autorelease.core.learn import percentile
+from autorelease.advice.accounts import Account, Accounts, Trouble
+from autorelease.condor.queue import Queue
+from autorelease.core.decision import RAISES, Reason
+from autorelease.core.past import Need
 from autorelease.core.policy import Policy
-from autorelease.units import STEP_MB, count, round_up, size
+from autorelease.core.resource import MEMORY
+from autorelease.core.sizing import grow
+from autorelease.errors import CondorError
+from autorelease.units import HOUR, LARGEST_MB, STEP_MB, divide_up
 
 COVERED = 95  # percent of jobs that the suggested request would have fitted
 HEADROOM = Fraction(11, 10)
-BAR = 30
+FAR_UNDER = 0.75  # of its request, for a program to count as asking too much
+FINISHED = ("succeeded", "failed", "removed", "removed_while_held")
 
 
-@dataclass(slots=True)
+@dataclass
+class Totals:
+    """The outcomes are of the jobs that were killed or raised."""
+
+    kills: int = 0
+    jobs_killed: int = 0
+    raised: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    still_held: int = 0
+    removed_while_held: int = 0
+    would_have_retried: int = 0  # of those still held or removed while held
+    would_have_left: list[dict[str, object]] = field(default_factory=list)  # the rest, by reason and rule
+    core_hours_lost: float = 0
+
+
+@dataclass
 class Row:
+    """One owner's program that has had a kill or a raise."""
+
     owner: str
     executable: str
+    resource: str
     raised: int = 0
-    finished: int = 0  # of those that were killed or raised
+    finished: int = 0  # this and the next three are of the jobs that were killed or raised
+    failed: int = 0
     still_held: int = 0
+    removed_while_held: int = 0
     kills: int = 0
+    core_hours_lost: float = 0
     first_request_mb: int | None = None  # the smallest that proved too small
     held_at_mb: int | None = None  # the largest that has not been enough
     succeeded: int = 0  # of all its jobs, killed or not; the rest is about these
+    not_measured: int = 0
     median_need_mb: int | None = None
     max_need_mb: int | None = None
     histogram: list[dict[str, int]] = field(default_factory=list)
-    request_memory_mb: int | None = None
+    request_memory_mb: int | None = None  # the one size that suits nearly all
 
 
-@dataclass(frozen=True)
+@dataclass
+class OverRequest:
+    owner: str
+    executable: str
+    jobs: int  # that were measured
+    request_mb: int  # the commonest
+    max_need_mb: int
+    request_memory_mb: int
+    gb_hours: float  # that the suggested request would have freed
+
+
+@dataclass
 class Report:
+    totals: Totals
     rows: list[Row]
+    over_requests: list[OverRequest]
     since: int
     history_records: int
     history_reached: int | None  # `since`, unless the history ends sooner
+    unreadable: list[str]
+    notes: list[str]
+    problems: list[str]
 
 
-def report(reader: Reader, selection: str, seconds: float) -> Report:
-    schedd, since = reader.schedd, max(0, int(reader.now - seconds))
-    assert schedd
-    schedd.count("false")  # so that a dead schedd is named as such
-    selection = all_of(owned_by(reader.owner), selection)
-    queued = all_of(
-        f"Autorelease isnt undefined || JobStatus == {COMPLETED} || {maybe_killed(reader.policy)}", selection
+@dataclass
+class Program:
+    """What is kept of one owner's jobs of one executable."""
+
+    troubled: list[tuple[Account, Trouble]] = field(default_factory=list)
+    needs: Counter[Need] = field(default_factory=Counter)  # of those that succeeded
+    hours: dict[int, float] = field(default_factory=lambda: defaultdict(float))  # of the measured, by request
+
+    def add(self, account: Account) -> None:
+        if account.trouble:
+            self.troubled.append((account, account.trouble))
+        if account.outcome == "succeeded":
+            self.needs[account.need] += 1
+        if account.need.peak_mb:
+            self.hours[account.request_mb] += account.run_s / HOUR
+
+
+def make_report(queue: Queue, policy: Policy, selection: str, since: int) -> tuple[Report, list[Account]]:
+    """The report, and the jobs that were killed or raised."""
+    programs: dict[tuple[str, str, str], Program] = defaultdict(Program)
+    accounts, records, problems = Accounts(queue, policy, selection, since), 0, []
+    queue.count("false")  # a schedd that is down is an error; one that keeps its history to itself is not
+    try:
+        for account in accounts:
+            programs[account.owner, account.executable, account.resource.name].add(account)
+            records += account.outcome in FINISHED and account.resource == MEMORY
+    except CondorError as error:
+        problems.append(f"The report is incomplete. {error}")
+    troubled = [pair for program in programs.values() for pair in program.troubled]
+    rows = [row_of(Row(*key), program) for key, program in programs.items() if program.troubled]
+    spare = (over_request(*key[:2], program) for key, program in programs.items() if key[2] == MEMORY.name)
+    history = accounts.history
+    report = Report(
+        totals=totals_of(troubled),
+        rows=sorted(rows, key=lambda row: (-row.core_hours_lost, -row.kills, row.owner, row.executable)),
+        over_requests=sorted(filter(None, spare), key=lambda one: (-one.gb_hours, one.owner, one.executable)),
+        since=since,
+        history_records=records,
+        history_reached=None if history.begins is None else max(since, history.begins),
+        unreadable=sorted([*accounts.unreadable, *queue.left_out]),
+        notes=[history.limit] if history.limit else [],
+        problems=problems,
     )
-    recent = all_of(f"EnteredCurrentStatus >= {since}", selection)
-    records, oldest = 0, reader.now
-
-    def jobs() -> Iterator[Job]:
-        nonlocal records, oldest
-        seen = set()  # a job may leave the queue between the two readings
-        for page in schedd.pages(queued, ATTRIBUTES, schedd.count(queued)):
-            for job in map(read_job, page):
-                seen.add(job.id)
-                yield job
-        for page in schedd.history_pages(recent, ATTRIBUTES):
-            while page:
-                job = read_job(page.pop())
-                records, oldest = records + 1, min(oldest, job.since)
-                if job.id not in seen:
-                    yield job
-
-    rows = tabulate(jobs(), reader.policy)
-    reaches = schedd.history(f"EnteredCurrentStatus < {since}", ["ClusterId"], 1)
-    return Report(rows, since, records, since if reaches else oldest if records else None)
+    return report, sorted((account for account, _ in troubled), key=lambda one: tuple(map(int, one.job.split("."))))
 
 
-def tabulate(jobs: Iterable[Job], policy: Policy) -> list[Row]:
-    """A row for each owner and executable that has had a kill or a raise, costliest first."""
-    rows: dict[tuple[str, str], Row] = {}
-    needs: dict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
-    for job in jobs:
-        key = job.owner, job.executable
-        kill = find_kill(job, policy.memory_holds)
-        if job.succeeded and (needed := need(job, kill.limit_mb if kill else job.record.from_mb)):
-            needs[key].append(needed)
-        if not (kill or job.record.to_mb):
-            continue
-        row = rows.setdefault(key, Row(*key))
-        row.raised += bool(job.record.to_mb)
-        row.finished += job.status == COMPLETED
-        row.kills += job.kills if kill else job.record.retry
-        if first_mb := job.record.first_mb or (kill.limit_mb if kill else 0):
-            row.first_request_mb = min(first_mb, row.first_request_mb or first_mb)
-        if kill and job.status == HELD:
-            row.still_held += 1
-            row.held_at_mb = max(kill.limit_mb, row.held_at_mb or 0)
-    for key, row in rows.items():
-        if needs[key]:
-            add_needs(row, needs[key])
-    return sorted(rows.values(), key=lambda row: (-row.kills, row.owner, row.executable))
+def totals_of(troubled: list[tuple[Account, Trouble]]) -> Totals:
+    def jobs_with(outcome: str) -> int:
+        return len({account.job for account, _ in troubled if account.outcome == outcome})
+
+    verdicts = Counter(trouble.verdict for _, trouble in troubled if trouble.verdict)
+    left: list[tuple[Reason, str | None, int]] = [
+        (*key, jobs) for key, jobs in verdicts.items() if key[0] not in RAISES
+    ]
+    left.sort(key=lambda one: (-one[2], one[0], one[1] or ""))
+    return Totals(
+        kills=sum(trouble.kills for _, trouble in troubled),
+        jobs_killed=len({account.job for account, trouble in troubled if trouble.kills}),
+        raised=len({account.job for account, trouble in troubled if trouble.raised}),
+        succeeded=jobs_with("succeeded"),
+        failed=jobs_with("failed"),
+        still_held=jobs_with("still_held"),
+        removed_while_held=jobs_with("removed_while_held"),
+        would_have_retried=verdicts.total() - sum(jobs for *_, jobs in left),
+        would_have_left=[{"reason": reason.value, "rule": rule, "jobs": jobs} for reason, rule, jobs in left],
+        core_hours_lost=hours_lost(troubled),
+    )
 
 
-def need(job: Job, killed_at_mb: int) -> tuple[int, int] | None:
-    """What a job that succeeded needed, and the request to suggest for it.
+def hours_lost(troubled: list[tuple[Account, Trouble]]) -> float:
+    return round(math.fsum(trouble.core_hours_lost for _, trouble in troubled), 4)
 
-    With no sample, or one that missed the spike that killed it, all we know is that its last slot was enough.
+
+def row_of(row: Row, program: Program) -> Row:
+    outcomes = Counter(account.outcome for account, _ in program.troubled)
+    troubles = [trouble for _, trouble in program.troubled]
+    row.raised, row.kills = sum(one.raised for one in troubles), sum(one.kills for one in troubles)
+    row.finished, row.failed = outcomes["succeeded"], outcomes["failed"]
+    row.still_held, row.removed_while_held = outcomes["still_held"], outcomes["removed_while_held"]
+    row.core_hours_lost = hours_lost(program.troubled)
+    row.first_request_mb = min(filter(None, (one.first_mb for one in troubles)), default=None)
+    row.held_at_mb = max((one.limit_mb for one in troubles if one.verdict), default=0) or None
+    known, row.request_memory_mb = known_needs(program.needs)
+    row.succeeded, row.not_measured = program.needs.total(), program.needs.total() - known.total()
+    if known:
+        row.median_need_mb, row.max_need_mb = percentile(known, 50), max(known)
+        bins = Counter[int]()
+        for mb, jobs in known.items():
+            bins[max(STEP_MB, 1 << (mb - 1).bit_length())] += jobs
+        row.histogram = [{"up_to_mb": mb, "jobs": bins[mb]} for mb in sorted(bins)]
+    return row
+
+
+def known_needs(needs: Counter[Need]) -> tuple[Counter[int], int | None]:
+    """How many successful jobs needed each size, and the request that suits nearly all of them.
+
+    A run that was not measured says only that its slot was enough, which any large slot is. So its slot counts only
+    where a kill shows that the job needs more than the samples say.
     """
-    if job.peak_mb > killed_at_mb:
-        return job.peak_mb, round_up(job.peak_mb * HEADROOM)
-    enough_mb = job.provisioned_mb or job.request_mb
-    return (enough_mb, enough_mb) if enough_mb else None
+    known, requests = Counter[int](), Counter[int]()
+    unmeasured = Counter({need: jobs for need, jobs in needs.items() if not need.peak_mb})
+    for need, jobs in (needs - unmeasured).items():
+        known[need.peak_mb] += jobs
+        requests[grow(need.peak_mb, HEADROOM)] += jobs
+    by_the_samples_mb = percentile(requests, COVERED) if requests else LARGEST_MB
+    for need, jobs in unmeasured.items():
+        if need.above_mb and (need.was_sampled or need.above_mb >= by_the_samples_mb):
+            known[need.fits_mb] += jobs
+            requests[need.fits_mb] += jobs
+    return known, percentile(requests, COVERED) if requests else None
 
 
-def add_needs(row: Row, needs: list[tuple[int, int]]) -> None:
-    needed = sorted(mb for mb, _ in needs)
-    row.succeeded, row.median_need_mb, row.max_need_mb = len(needed), percentile(needed, 50), needed[-1]
-    row.request_memory_mb = percentile(sorted(mb for _, mb in needs), COVERED)
-    bins = Counter(max(STEP_MB, 1 << (mb - 1).bit_length()) for mb in needed)
-    row.histogram = [{"up_to_mb": mb, "jobs": bins[mb]} for mb in sorted(bins)]
+def percentile(jobs_by_size: Counter[int], percent: int) -> int:
+    """The smallest size that covers this share of the jobs."""
+    wanted = divide_up(jobs_by_size.total() * percent, 100)
+    for mb in sorted(jobs_by_size):
+        if (wanted := wanted - jobs_by_size[mb]) <= 0:
+            return mb
+    raise ValueError("there are no jobs")
 
 
-def as_json(found: Report) -> str:
-    return json.dumps(asdict(found), indent=2)
-
-
-def as_text(found: Report) -> str:
-    def day(when: int) -> str:
-        return time.strftime("%Y-%m-%d %H:%M", time.localtime(when))
-
-    out = [f"The queue, and {count(found.history_records, 'job')} that left it since {day(found.since)}."]
-    if found.history_reached is None:
-        out.append("The history has no record of these jobs.")
-    elif found.history_reached > found.since:
-        out.append(f"Their history reaches back only to {day(found.history_reached)}.")
-    else:
-        out.append("The history reaches back that far.")
-    if not found.rows:
-        out += ["", "No job was held for memory."]
-    for row in found.rows:
-        out += ["", *row_lines(row)]
-    return "\n".join(out)
-
-
-def row_lines(row: Row) -> Iterator[str]:
-    yield f"{row.owner}  {row.executable}"
-    first = f", from a first request of about {size(row.first_request_mb)}" if row.first_request_mb else ""
-    fates = f"{row.raised:,} raised, {row.finished:,} finished, {row.still_held:,} still held"
-    yield f"  {fates}; {count(row.kills, 'kill')}{first}"
-    if row.succeeded:
-        needs = f"up to {size(row.max_need_mb)}, half of them {size(row.median_need_mb)} or less"
-        yield f"  {count(row.succeeded, 'successful job')} needed {needs}"
-        most = max(part["jobs"] for part in row.histogram)
-        for part in row.histogram:
-            yield f"    up to {size(part['up_to_mb']):>7}  {'#' * -(-BAR * part['jobs'] // most)} {part['jobs']:,}"
-        yield f"  Next time: request_memory = {size(row.request_memory_mb)}"
-    else:
-        yield "  None has succeeded yet, so what they need is not known."
-    if row.held_at_mb:
-        yield f"  Those still held need more than they had, which was up to {size(row.held_at_mb)}."
+def over_request(owner: str, executable: str, program: Program) -> OverRequest | None:
+    known, enough_mb = known_needs(program.needs)
+    if enough_mb is None or any(trouble.kills for _, trouble in program.troubled):
+        return None
+    request_mb = max(program.hours, key=lambda mb: (program.hours[mb], mb), default=0)
+    if enough_mb > FAR_UNDER * request_mb:
+        return None
+    gb_hours = math.fsum(max(0, mb - enough_mb) / 1024 * hours for mb, hours in program.hours.items())
+    return OverRequest(owner, executable, known.total(), request_mb, max(known), enough_mb, round(gb_hours, 2))

@@ -9,8 +9,8 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
+from autorelease.condor.jobs import WANTED
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.sizing import ladder
 from autorelease.errors import BadInput
@@ -35,7 +35,6 @@ CLIMBING = {
 REQUEST = "MemLadder[MemRung]"
 # Once a person or an agent has set the request, the ladder no longer moves it, and a release would loop.
 RELEASE = "MemKilled && RequestMemory =?= MemLadder[MemRung] && RequestMemory < max(MemLadder)"
-WANTED = '(WantAutorelease =?= true || unparse(WantAutorelease) == "")'
 # A constant, so much a core, or the default of HTCondor 23.9. Any other formula is its owner's business.
 PLAIN_REQUEST = "^([-+*/(). 0-9E]|RequestCpus)+$|^ifThenElse.MemoryUsage .{3,4} undefined,MemoryUsage,.ImageSize"
 
@@ -135,16 +134,27 @@ def machine_default_form(fraction: float) -> str:
     )
 
 
-def narrowed(policy: Policy, name: str | None, changes: dict[str, Any]) -> Policy:
-    """The policy with the command line's values, and with every rule but the named one disabled."""
+def snippet(form: str, policy: Policy, rule_name: str | None, request_mb: int | None) -> str:
+    chosen = narrowed(policy, rule_name)
+    if form == "site":
+        if request_mb is not None:
+            raise BadInput(f"--form {form} is for all jobs, so it takes no --request.")
+        return site_form(chosen)
+    if not request_mb:
+        raise BadInput(f"--form {form} needs the job's first request, such as --request 2GB.")
+    rule = next(rule for rule in (*chosen.rules, chosen.default) if rule.name == rule_name)
+    return (native_form if form == "native" else expression_form)(request_mb, rule)
+
+
+def narrowed(policy: Policy, name: str | None) -> Policy:
+    """The policy with every rule but the named one disabled."""
     names = [rule.name for rule in policy.rules]
     if name is not None and name not in names:
         raise BadInput(
             f"The policy {policy.source} has no rule {name!r}. Its rules: {', '.join(map(repr, names)) or 'none'}."
         )
     default, *rules = (
-        replace(rule, **changes, enabled=rule.enabled and name in (None, rule.name))
-        for rule in (policy.default, *policy.rules)
+        replace(rule, enabled=rule.enabled and name in (None, rule.name)) for rule in (policy.default, *policy.rules)
     )
     return replace(policy, default=default, rules=tuple(rules))
 

@@ -1,129 +1,164 @@
-"""The writing half of a pass: record, raise, release, in batches. All writes to the queue start here.
+"""The writing half of a pass. Every write to a job is made here, under a guard from guards.py.
 
-Each write is guarded, inside the schedd, by the state in which each job was read. A job that has changed
-since drops out, and the rest go on. So a stale or racing copy can write nothing, and a copy that dies
-leaves a record from which the next pass carries on.
+A job that has changed since it was read drops out, and the rest go on. So a stale or racing copy can write nothing,
+and a copy that dies leaves a record from which the next pass carries on.
 """
 
 import secrets
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import TypeVar
+import time
+from collections.abc import Callable, Iterable, Iterator
 
-from autorelease.condor import classads as ads
-from autorelease.condor.constraints import all_of, one_of
-from autorelease.condor.jobs import STAMP, raised_stamp, record_text, stamped_request
+from autorelease.agent import guards
+from autorelease.condor import jobs
+from autorelease.condor.constraints import all_of
+from autorelease.condor.record import record_text
 from autorelease.condor.schedd import Schedd
-from autorelease.core.decision import Reason
-from autorelease.core.plan import Decision
+from autorelease.core.decision import Change, Decision, Reason
+from autorelease.core.job import Job
+from autorelease.core.resource import Resource
+from autorelease.core.turns import grouped, in_turns, longest_waiting_first
 from autorelease.errors import Refused
 
-K = TypeVar("K", bound=Hashable)
-BATCH = 6500  # each write scans the whole queue, and the schedd serves nobody else meanwhile
+# Each write scans the whole queue, and the schedd serves nobody else meanwhile. So jobs that get the same record
+# share a write, as a "lot", and lots that get the same request and release share those writes, as a "batch".
+BATCH = 6500  # jobs
+ROUND = 60  # lots that are sorted into batches together
+
+Lot = list[Decision]
+Batch = list[Lot]
 
 
-def apply(schedd: Schedd, decisions: Iterable[Decision]) -> Iterator[list[Decision]]:
-    """Yield each batch once it is done, as it turned out: a job may have changed, or been refused."""
-    writes = (decision for decision in decisions if decision.record)
-    for alike in group(writes, lambda one: (one.new_mb, release_reason(one))).values():
-        for start in range(0, len(alike), BATCH):
-            yield apply_batch(schedd, alike[start : start + BATCH])
+def apply(schedd: Schedd, decisions: Iterable[Decision], has_time: Callable[[], bool]) -> Iterator[list[Decision]]:
+    """Yield each batch as it turned out: a job may have changed or been refused, or time may have run out."""
+    for batch in batches(decisions):
+        yield apply_batch(schedd, batch, has_time)
 
 
-def apply_batch(schedd: Schedd, batch: list[Decision]) -> list[Decision]:
+def batches(decisions: Iterable[Decision]) -> Iterator[Batch]:
+    """New requests before mere notes. Owners take turns by the write, since that is what takes the time."""
+    writes = longest_waiting_first(decision for decision in decisions if decision.change)
+    for urgent in (True, False):
+        lots = lots_in_turn([decision for decision in writes if bool(decision.new_mb) == urgent])
+        for start in range(0, len(lots), ROUND):
+            for alike in grouped(lots[start : start + ROUND], lambda lot: after_the_record(lot[0])).values():
+                yield from no_larger_than_a_batch(alike)
+
+
+def lots_in_turn(writes: list[Decision]) -> list[Lot]:
+    """The lots that hold every owner's first jobs, then those that hold every owner's next, and so on."""
+    lots, lines = list[Lot](), dict[str, list[int]]()
+    for alike in grouped(writes, after_the_record).values():
+        for same in grouped(alike, lambda decision: decision.change).values():
+            for start in range(0, len(same), BATCH):
+                lots.append(same[start : start + BATCH])
+                for owner in dict.fromkeys(decision.job.owner for decision in lots[-1]):
+                    lines.setdefault(owner, []).append(len(lots) - 1)
+    return [lots[index] for index in dict.fromkeys(in_turns(lines.values()))]
+
+
+def after_the_record(decision: Decision) -> tuple[Resource, Reason | None, int | None, str | None]:
+    """What the jobs of a batch must share."""
+    change = change_of(decision)
+    lowering = decision.reason if decision.action == "lower" else None
+    return decision.job.resource, lowering, change.request_mb, change.release_reason
+
+
+def no_larger_than_a_batch(lots: list[Lot]) -> Iterator[Batch]:
+    batch: Batch = []
+    for lot in lots:
+        if sum(map(len, batch)) + len(lot) > BATCH:
+            yield batch
+            batch = []
+        batch.append(lot)
+    yield batch
+
+
+def apply_batch(schedd: Schedd, batch: Batch, has_time: Callable[[], bool]) -> list[Decision]:
+    """One refused job fails a whole edit, and must not stop other people's. So a refusal splits the batch by owner."""
     try:
-        return write(schedd, batch)
+        return write(schedd, batch, has_time)
     except Refused as refusal:
-        by_owner = group(batch, lambda one: one.job.owner)
+        by_owner = grouped(flat(batch), lambda decision: decision.job.owner).values()
         if len(by_owner) == 1:
-            return [one.instead(Reason.REFUSED, str(refusal)) for one in batch]
-        # One refused job fails the whole edit, and must not stop other people's.
-        return [one for part in by_owner.values() for one in apply_batch(schedd, part)]
+            return [decision.instead(Reason.REFUSED, str(refusal)) for decision in flat(batch)]
+        parts = (list(grouped(theirs, change_of).values()) for theirs in by_owner)
+        return flat(apply_batch(schedd, part, has_time) for part in parts)
 
 
-def write(schedd: Schedd, batch: list[Decision]) -> list[Decision]:
-    new_mb, reason, token = batch[0].new_mb, release_reason(batch[0]), secrets.token_hex(4)
-    done = 0
-    for record, alike in group(batch, lambda one: one.record).items():
-        assert record
-        done += schedd.edit(guard(*as_read(alike)), "Autorelease", record_text(record, token))
-    # The later steps need this batch's own record: that proves it arrived, and settles who does the work.
-    ours = f'.Autorelease.Pass =?= "{token}"'
-    outcome, refused = ours, set()
-    if new_mb:
-        done = schedd.edit(guard(ours, *as_read(batch)), "RequestMemory", str(new_mb))
-        outcome = all_of(f"RequestMemory =?= {new_mb}", ours)
-    if new_mb and reason:
-        raised = guard(f"RequestMemory =?= {new_mb}", ours, *same_hold(batch, new_mb))
-        done = schedd.release(raised, reason)
-        outcome = all_of(ours, f'substr(ReleaseReason ?: LastReleaseReason, 0, {len(reason)}) =?= "{reason}"')
-        if done < len(batch):
-            refused = ids(schedd, raised)
-    if done == len(batch):
-        return batch
-    finished = ids(schedd, outcome)
-    return [
-        one.instead(Reason.REFUSED, "the schedd refused to release it")
-        if one.job.id in refused
-        else one
-        if one.job.id in finished
-        else one.instead(Reason.CHANGED, "it changed while this pass was under way")
-        for one in batch
-    ]
+def write(schedd: Schedd, batch: Batch, has_time: Callable[[], bool]) -> list[Decision]:
+    """The record of each lot while there is time, and then the request and the release for those."""
+    token, resource = secrets.token_hex(4), batch[0][0].job.resource
+    begun, recorded = list[Decision](), 0
+    for lot in batch:
+        if not has_time():
+            break
+        recorded += write_record(schedd, lot, token)
+        begun += lot
+    too_late = [one.unwritten(Reason.OUT_OF_TIME, "the pass ran short of time") for one in flat(batch)[len(begun) :]]
+    if not begun:
+        return too_late
+
+    change, read, ours = change_of(begun[0]), jobs_of(begun), guards.recorded_by(resource, token)
+    if change.request_mb is None or begun[0].action == "lower":
+        return outcomes(schedd, begun, recorded, done=ours) + too_late
+
+    new_value = str(change.request_mb * resource.per_mb)
+    edited = schedd.edit(guards.as_read(read, ours), resource.request, new_value)
+    if change.release_reason is None:
+        return outcomes(schedd, begun, edited, all_of(ours, guards.requesting(resource, change.request_mb))) + too_late
+
+    ready, reason = guards.ready_for_release(read, change.request_mb, token), change.release_reason
+    released = schedd.release(ready, reason)
+    by_us = f'substr(ReleaseReason ?: LastReleaseReason, 0, {len(reason)}) =?= "{reason}"'
+    return outcomes(schedd, begun, released, all_of(ours, by_us), refused=ready) + too_late
 
 
-def guard(first: str, *rest: str) -> str:
-    """All of them. At every job in the queue the schedd walks the whole expression, but not into a record.
+def write_record(schedd: Schedd, lot: Lot, token: str) -> int:
+    """A raise is recorded first, so that no pass repeats it. But a request is lowered before its record is changed.
 
-    In there the job's attributes need a dot before them, or a query finds them undefined.
+    A pass that died in between would otherwise leave a request that differs from the record, and that is how a
+    person's edit looks: no later pass would dare to lower it.
     """
-    return f"{first} && [rest = {all_of(*rest)}].rest"
+    change, read, resource = change_of(lot[0]), jobs_of(lot), lot[0].job.resource
+    if change.request_mb is None:
+        guard = guards.as_read(read) + f" && {guards.without_note(resource, change.record)}"
+    elif lot[0].action == "lower":
+        schedd.edit(guards.as_read(read), resource.request, str(change.request_mb * resource.per_mb))
+        lowered = [guards.with_request(job, change.request_mb) for job in read]
+        guard = guards.as_read(lowered) + f" && .{resource.record}.To =!= {change.request_mb}"
+    else:
+        guard = guards.as_read(read)
+    return schedd.edit(guard, resource.record, record_text(change.record, token, int(time.time())))
 
 
-def as_read(batch: list[Decision]) -> Iterator[str]:
-    """True of these jobs alone, while each is as it was read.
-
-    The ranges spare most of the queue the table, which is one hash lookup however large the batch.
-    """
-    jobs = [decision.job for decision in batch]
-    yield around(".RequestMemory", set(map(stamped_request, {job.stamp for job in jobs})))
-    yield around(".JobStatus", {job.status for job in jobs})
-    yield around(".ClusterId", {job.cluster for job in jobs})
-    table = ";".join(f'j{job.cluster}_{job.proc}="{job.stamp}"' for job in jobs)
-    yield f'([{table}][strcat("j", .ClusterId, "_", .ProcId)] == {STAMP}) =?= true'
-
-
-def around(name: str, values: set[int]) -> str:
-    """False only of a number well outside these. A request that is no size is stamped as anything under 1."""
-    below = f" || {name} < {min(values) - 1}" if min(values) > 0 else ""
-    return f"({name} > {max(1, *values)}{below}) =!= true"
-
-
-def same_hold(batch: list[Decision], new_mb: int) -> Iterator[str]:
-    """Of jobs with this batch's record, true of those that are raised and still in the hold that it names.
-
-    It has no table: for a release, the schedd compares the constraint's whole text anew at every job in the queue.
-    """
-    yield one_of(STAMP, sorted({f'"{raised_stamp(decision.job, new_mb)}"' for decision in batch}))
-    yield "ifThenElse(isInteger(.NumHolds), .NumHolds, 0) =?= .Autorelease.Hold"
-    yield ".ProcId isnt undefined"  # not a cluster ad, whose factory a release would resume
-
-
-def release_reason(decision: Decision) -> str | None:
-    """What the owner reads in the job's log. None if the job is not to be released."""
-    if not (decision.kill and decision.record and decision.new_mb):
-        return None
-    retries = f"retry {decision.record.retry} of {decision.rule.max_retries}"
-    return f"autorelease: RequestMemory is now {decision.new_mb} MB, {retries}"
+def outcomes(schedd: Schedd, planned: list[Decision], written: int, done: str, refused: str = "") -> list[Decision]:
+    """If the last write did not reach them all, ask which are `done`, and which it should have reached."""
+    if written == len(planned):
+        return planned
+    done_ids, refused_ids = ids(schedd, done), ids(schedd, refused) if refused else set()
+    actual = []
+    for decision in planned:
+        if decision.job.id in refused_ids:
+            actual.append(decision.instead(Reason.REFUSED, "the schedd refused to release it"))
+        elif decision.job.id in done_ids:
+            actual.append(decision)
+        else:
+            actual.append(decision.unwritten(Reason.CHANGED, "it changed while this pass was under way"))
+    return actual
 
 
 def ids(schedd: Schedd, constraint: str) -> set[str]:
-    found = schedd.query(constraint, ["ClusterId", "ProcId"])
-    return {ads.string(ad, 'strcat(ClusterId, ".", ProcId)') for ad in found}
+    return {jobs.identify(ad).id for ad in schedd.query(constraint, ["ClusterId", "ProcId"])}
 
 
-def group(decisions: Iterable[Decision], key: Callable[[Decision], K]) -> dict[K, list[Decision]]:
-    groups = defaultdict(list)
-    for decision in decisions:
-        groups[key(decision)].append(decision)
-    return groups
+def change_of(decision: Decision) -> Change:
+    assert decision.change
+    return decision.change
+
+
+def jobs_of(decisions: list[Decision]) -> list[Job]:
+    return [decision.job for decision in decisions]
+
+
+def flat(lots: Iterable[list[Decision]]) -> list[Decision]:
+    return [decision for lot in lots for decision in lot]

@@ -1,26 +1,180 @@
-"""Is the policy valid, and can a pass reach all that it needs?"""
+"""Is the policy valid, does it mean what it seems to, and can a pass do its work here?"""
 
-from autorelease.condor.queue import Reader
-from autorelease.units import count, plain, size
+import difflib
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from autorelease.condor import classads, expressions
+from autorelease.condor.constraints import all_of
+from autorelease.condor.reader import Reader
+from autorelease.condor.schedd import Schedd
+from autorelease.condor.site import UNPARSABLE, Settings
+from autorelease.core.job import HELD
+from autorelease.core.policy import Policy, Rule
+from autorelease.core.probe import Site
+from autorelease.core.resource import MEMORY
+from autorelease.errors import CondorError
+from autorelease.units import MINUTE, plural, printable, size
+
+TEXT_ATTRIBUTES = """
+    Owner User AcctGroup AcctGroupUser AccountingGroup ProjectName Cmd Iwd JobBatchName DAGNodeName ContainerImage
+""".split()
+COMMON_ATTRIBUTES = [
+    *TEXT_ATTRIBUTES,
+    *"RequestCpus RequestMemory RequestDisk RequestGPUs JobUniverse DAGManJobId ClusterId NumJobStarts".split(),
+]
+UNQUOTED = re.compile(rf"\b({'|'.join(TEXT_ATTRIBUTES)}) (?:==|!=|=\?=|=!=|is|isnt) ([A-Za-z_]\w*)\b(?![(.])", re.I)
 
 
-def check(reader: Reader) -> dict[str, str]:
-    """What was found, by topic. What was not is in `reader.problems`."""
-    schedd, policy = reader.schedd, reader.policy
-    assert schedd
-    found = {"policy": f"{policy.source} is valid, with {count(len(policy.rules), 'rule')}"}
-    held = schedd.count("JobStatus == 5")
-    found["schedd"] = f"{schedd.name} answers, and has {count(held, 'held job')}"
-    schedd.edit("false", "Autorelease", "undefined")  # meets no job, but needs the right to write
-    found["access"] = (
-        f"{plain(schedd.user())} may write, and acts on {'all' if reader.owner is None else 'their own'} jobs"
+@dataclass
+class Taken:
+    """How many queued jobs a rule takes."""
+
+    rule: str | None
+    jobs: int
+    enabled: bool
+
+
+@dataclass
+class Findings:
+    topics: dict[str, str] = field(default_factory=dict)
+    rules: list[Taken] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def check_policy(policy: Policy) -> Findings:
+    """What can be told without a pool."""
+    warnings = [f"Rule {rule.name}: {slip}" for rule in policy.rules for slip in slips_in(rule)]
+    warnings += unreachable_rules(policy)
+    if not policy.enabled_rules:
+        warnings.append("No rule is enabled, so no job is ever raised.")
+    return Findings({"policy": f"{policy.source} is valid, with {plural(len(policy.rules), 'rule')}"}, [], warnings)
+
+
+def names_in(rule: Rule) -> list[str]:
+    """The attributes that its match reads, as they are spelt there."""
+    read = classads.references(classads.parse_old(""), classads.from_old(rule.match), own=False)
+    return list({word.lower(): word for word in classads.NAME.findall(rule.match) if word.lower() in read}.values())
+
+
+def slips_in(rule: Rule) -> Iterator[str]:
+    text, known = classads.from_old(rule.match), {name.lower(): name for name in COMMON_ATTRIBUTES}
+    for attribute, word in UNQUOTED.findall(re.sub(expressions.STRING, '""', text)):
+        if word.lower() not in ("undefined", *known):
+            yield f'{word} has no quotes, so it is taken for an attribute. Did you mean {attribute} == "{word}"?'
+    for name in names_in(rule):
+        if name.lower() not in known and (close := difflib.get_close_matches(name.lower(), known, 1, 0.8)):
+            yield f"it reads {name}. Did you mean {known[close[0]]}?"
+    for function in sorted(expressions.calls(text) - expressions.PORTABLE - {"usermap", "userhome", "random"}):
+        yield f"there is no function {function}(), so it cannot match through that."
+
+
+def unreachable_rules(policy: Policy) -> Iterator[str]:
+    """Those below a rule that takes every job, or below one that asks only part of what they ask."""
+    nothing = classads.parse_old("")
+    asked: dict[str | None, set[str]] = {}
+    for rule in policy.rules:
+        clauses = set(expressions.parts(nothing, classads.from_old(rule.match), "&&"))
+        constants = {text for text in clauses if not classads.references(nothing, text, own=False) and "(" not in text}
+        clauses -= {text for text in constants if classads.is_true(nothing, text)}
+        if earlier := next((name for name, theirs in asked.items() if theirs <= clauses), None):
+            yield f"Rule {rule.name} can never be reached: rule {earlier}, above it, takes all of its jobs."
+        asked[rule.name] = clauses
+
+
+def check_pool(schedd: Schedd, reader: Reader) -> Findings:
+    policy = reader.policy
+    findings, counts = check_policy(policy), schedd.count("true")
+    topics, site = findings.topics, schedd.site()
+    topics["schedd"] = f"{schedd.name} answers, and has {plural(counts[HELD], 'held job')}"
+    schedd.edit("false", MEMORY.record, "undefined")  # meets no job, but needs the right to write
+    topics["access"] = (
+        f"{printable(schedd.user)} may write, and acts on {'their own' if schedd.owner() else 'all'} jobs"
     )
-    if (site := reader.site).known:
-        found["site"] = f"{count(len(site.release + site.hold + site.remove), 'SYSTEM_PERIODIC expression')} to respect"
+    if not site.problem:
+        periodic = plural(len(site.release + site.hold + site.remove), "SYSTEM_PERIODIC expression")
+        topics["site"] = f"{periodic} and {plural(len(site.submit_requirements), 'submit requirement')} to respect"
+        findings.warnings += [*unforeseeable(site), *hasty(site, schedd.now)]
+        findings.warnings += schedd.settings(lambda settings: list(defeating_settings(settings, site, policy)))
     if any(rule.check_slots for rule in policy.enabled_rules):
-        reader.slots.load()
-        if reader.slots.slots:
-            found["slots"] = f"the largest has {size(reader.slots.slots[0].mb)}"
-        elif not reader.slots.error:
-            found["slots"] = "none in sight, so the policy alone caps requests"
-    return found
+        largest = reader.slots.largest(MEMORY.in_slot)
+        if not reader.slots.problem:
+            none = "none in sight, so the policy alone caps requests"
+            topics["slots"] = f"the largest has {size(int(largest))}" if largest else none
+    if policy.rules and counts.total():
+        count_jobs_by_rule(schedd, policy, findings)
+    if policy.notify and not shutil.which(policy.notify[0]):
+        findings.problems.append(f"The notify command {printable(policy.notify[0])} is not a program that can be run.")
+    findings.problems += reader.problems + history_problems(schedd, policy)
+    return findings
+
+
+def count_jobs_by_rule(schedd: Schedd, policy: Policy, findings: Findings) -> None:
+    not_earlier: list[str] = []
+    for rule in (*policy.rules, policy.default):
+        jobs = schedd.count(all_of(rule.match, *not_earlier)).total()
+        findings.rules.append(Taken(rule.name, jobs, rule.enabled))
+        not_earlier.append(f"(({rule.match}) || false) =!= true")
+        for name in names_in(rule):
+            if not schedd.query(f'unparse({name}) != ""', ["ProcId"], 1):
+                findings.warnings.append(f"Rule {rule.name}: no job in the queue has an attribute {name}.")
+
+
+def history_problems(schedd: Schedd, policy: Policy) -> list[str]:
+    try:
+        if any(rule.raise_siblings for rule in policy.enabled_rules):
+            schedd.history("true", ["ClusterId"], 1)
+    except CondorError as error:
+        return [f"Nothing can be learned from siblings. {error}"]
+    return []
+
+
+def unforeseeable(site: Site) -> Iterator[str]:
+    kinds = {
+        "SYSTEM_PERIODIC_REMOVE": site.remove,
+        "SYSTEM_PERIODIC_HOLD": site.hold,
+        "SUBMIT_REQUIREMENT": [text for _, text in site.submit_requirements if "requestmemory" in text.lower()],
+    }
+    for kind, texts in kinds.items():
+        for text in texts:
+            if calls := expressions.foreign_calls(text, site.has_user_maps):
+                cause = "does not parse" if text == UNPARSABLE else f"calls {'(), '.join(sorted(calls))}()"
+                fix = " Let this user read the schedd's CLASSAD_USER_MAPFILE_* files." if "usermap" in calls else ""
+                yield (
+                    f"A {kind} expression {cause}, so it cannot be evaluated here. "
+                    f"The jobs that it may concern stay held, as cannot_foresee.{fix}"
+                )
+
+
+def hasty(site: Site, now: int) -> Iterator[str]:
+    """Expressions that deal with a job held for memory before a pass can."""
+    sample = classads.parse_old(
+        f"JobStatus = 5\nJobUniverse = 5\nHoldReasonCode = 34\nHoldReasonSubCode = 102\nNumHolds = 1\n"
+        f"NumJobStarts = 1\nRequestMemory = 2048\nEnteredCurrentStatus = {now - MINUTE}\nQDate = {now - 2 * MINUTE}\n"
+    )
+    if any(classads.is_true(sample, text) for text in site.remove):
+        yield "A SYSTEM_PERIODIC_REMOVE expression removes a job within a minute of a memory hold: too soon to help."
+    if any(classads.is_true(sample, text) for text in site.release):
+        yield "A SYSTEM_PERIODIC_RELEASE expression may release a job held for memory before a pass has raised it."
+
+
+def defeating_settings(settings: Settings, site: Site, policy: Policy) -> Iterator[str]:
+    for name in ("IMMUTABLE_JOB_ATTRS", "PROTECTED_JOB_ATTRS", "SECURE_JOB_ATTRS"):
+        listed = {word.lower() for word in settings.words(name)}
+        who = "only a queue superuser" if name.startswith("PROTECTED") else "no pass"
+        for attribute in (MEMORY.request, MEMORY.record):
+            if attribute.lower() in listed:
+                yield f"{name} has {attribute}, so {who} can raise a job."
+    most_retries = max((rule.max_retries for rule in policy.enabled_rules), default=0)
+    if site.system_max_releases is not None and site.system_max_releases < most_retries:
+        yield f"SYSTEM_MAX_RELEASES is {site.system_max_releases}, so no job gets all {most_retries} of its retries."
+    if settings.expression("SYSTEM_ON_VACATE_COOL_DOWN"):
+        yield (
+            "SYSTEM_ON_VACATE_COOL_DOWN is set. Where it gives a memory kill a delay, the job runs again at the same "
+            "size and is never held. Make it 0 for VacateReasonCode 34."
+        )
+    if settings.text(f"SCHEDD_ROUND_ATTR_{MEMORY.request}"):
+        yield f"SCHEDD_ROUND_ATTR_{MEMORY.request} stores more than is written, so a raise may pass its cap."

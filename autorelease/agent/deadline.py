@@ -1,50 +1,102 @@
-"""Runs a pass in a child process, so that it can be ended on time.
+"""Runs work in a child process, so that it can be ended on time, and keeps account of where the time goes.
 
 Against a frozen daemon the bindings block with the GIL held, where no thread or signal handler runs.
 """
 
+import contextlib
 import ctypes
+import json
 import mmap
-import multiprocessing
 import os
+import pickle
+import select
 import signal
-import sys
-from collections.abc import Callable
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import IO, NoReturn, TypeVar
 
-from autorelease.errors import CondorError
-from autorelease.units import duration
+from autorelease.errors import CondorError, TimedOut, as_user_error
 
+T = TypeVar("T")
 PR_SET_PDEATHSIG = 1
-NOTE_BYTES = 512
-MAX_WAIT_SECONDS = 2_000_000  # poll() counts milliseconds in 32 bits
+MAX_WAIT_SECONDS = 2_000_000
+SHEET_BYTES = 8192
 
 
-def within(seconds: float, work: Callable[[Callable[[str], None]], int]) -> int:
-    """The exit status that `work` returns. It is given a function by which to say what it is waiting on."""
-    with mmap.mmap(-1, NOTE_BYTES) as note:
+class Timesheet:
+    """What a pass is doing and has done, in memory that its parent can read after killing it."""
 
-        def waiting_on(daemon: str) -> None:
-            note[:] = daemon.encode()[:NOTE_BYTES].ljust(NOTE_BYTES)
+    def __init__(self) -> None:
+        self.began = self.since = time.monotonic()
+        self.activity, self.seconds = "evaluating jobs", Counter[str]()
+        self.shared = mmap.mmap(-1, SHEET_BYTES)
+        self.switch_to(self.activity)
 
-        def child(parent: int) -> None:
-            ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-            signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # a client stopped in mid-edit blocks the schedd
-            sys.exit(work(waiting_on) if os.getppid() == parent else 1)
+    @contextlib.contextmanager
+    def doing(self, activity: str) -> Iterator[None]:
+        before = self.activity
+        self.switch_to(activity)
+        try:
+            yield
+        finally:
+            self.switch_to(before)
 
-        waiting_on("HTCondor's configuration")
-        process = multiprocessing.get_context("fork").Process(target=child, args=[os.getpid()])
-        process.start()
-        process.join(min(seconds, MAX_WAIT_SECONDS))
-        status = process.exitcode
-        process.kill()
-        process.join()
-        process.close()
-        daemon = note[:].decode(errors="replace").strip()
-    if status is None:
-        raise CondorError(
-            f"Timed out after {duration(seconds)}, waiting on {daemon}. "
-            "Finished batches stay done, and the next pass does the rest."
-        )
-    if status < 0:
-        raise CondorError(f"The pass was killed by signal {-status}. The next pass does the rest.")
-    return status
+    def switch_to(self, activity: str) -> None:
+        now = time.monotonic()
+        self.seconds[self.activity] += now - self.since  # type: ignore[assignment]
+        self.activity, self.since = activity[:300], now
+        self.shared[:] = json.dumps([self.activity, now, self.seconds]).encode()[:SHEET_BYTES].ljust(SHEET_BYTES)
+
+    def catch_up(self) -> None:
+        """Take over what a child has written."""
+        with contextlib.suppress(ValueError):  # it was killed in mid-write
+            self.activity, self.since, seconds = json.loads(self.shared[:])
+            self.seconds = Counter(seconds)
+
+    def account(self) -> str:
+        """Such as "38.2 s waiting on the schedd ap1 to write, 1.3 s evaluating jobs"."""
+        self.switch_to(self.activity)
+        most = self.seconds.most_common(4)
+        return ", ".join(f"{seconds:.1f} s {activity}" for activity, seconds in most if seconds >= most[0][1] / 50)
+
+
+def run_with_deadline(seconds: float, work: Callable[[], T]) -> T:
+    """What `work` returns or raises, or else TimedOut."""
+    reading, writing = os.pipe()
+    parent, child = os.getpid(), os.fork()
+    if not child:
+        os.close(reading)
+        serve(parent, work, os.fdopen(writing, "wb"))
+    os.close(writing)
+    with os.fdopen(reading, "rb") as pipe:
+        try:
+            if not select.select([pipe], [], [], min(seconds, MAX_WAIT_SECONDS))[0]:
+                raise TimedOut
+            answer = pipe.read()
+        finally:
+            os.kill(child, signal.SIGKILL)
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if not answer:
+        ending = f"signal {-status}" if status < 0 else f"status {status}"
+        raise CondorError(f"The pass was ended by {ending}. What it had written stays done.")
+    result, error = pickle.loads(answer)
+    if error:
+        raise error
+    return result  # type: ignore[no-any-return]
+
+
+def serve(parent: int, work: Callable[[], object], pipe: IO[bytes]) -> NoReturn:
+    try:
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # a client stopped in mid-edit blocks the schedd
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        if os.getppid() == parent:
+            try:
+                answer = pickle.dumps((work(), None))
+            except Exception as error:
+                answer = pickle.dumps((None, as_user_error(error)))
+            pipe.write(answer)
+            pipe.close()
+    finally:
+        os._exit(0)

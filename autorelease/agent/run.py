@@ -1,71 +1,80 @@
-"""One pass of the agent: survey, apply, and say what was done."""
+"""One pass of the agent: survey the queue, and apply the plan while there is time."""
 
 import time
-
-import structlog
+from collections.abc import Callable
+from dataclasses import replace
 
 from autorelease.agent.apply import apply
 from autorelease.agent.survey import Survey, survey
-from autorelease.cli import output as render
-from autorelease.cli.logs import progress
-from autorelease.condor.queue import Reader
-from autorelease.core.decision import Reason
-from autorelease.core.holds import host_of
-from autorelease.core.plan import Decision
+from autorelease.condor.reader import Reader
+from autorelease.condor.schedd import Schedd
+from autorelease.condor.selection import Scope
+from autorelease.core.decision import Decision, Reason
 from autorelease.errors import CondorError
-from autorelease.units import count
+from autorelease.units import plural
 
-log = structlog.get_logger()
+SECONDS_TO_TELL_OF_A_JOB = 2e-5  # in the summary, JSON and metrics
 
-
-def run_pass(reader: Reader, selection: str, *, as_json: bool, metrics_file: str | None) -> None:
-    assert reader.schedd
-    began = time.monotonic()
-    planned = survey(reader, selection)
-    setbacks, hosts = {}, set()
-    done, total = 0, sum(1 for decision in planned.decisions if decision.record)
-    for batch in apply(reader.schedd, planned.decisions):
-        for decision in batch:
-            log_outcome(decision)
-            if not decision.record:
-                setbacks[decision.job.id] = decision
-            elif planned.suspects:
-                hosts.add(host_of(decision.job))
-        done += len(batch)
-        progress("Writing", done, total)
-    for host in hosts & planned.suspects.keys():  # the summary names them at every pass
-        log.warning("host_out_of_memory", host=host, advice=planned.suspects[host])
-
-    decisions = [setbacks.get(one.job.id, one) for one in planned.decisions]
-    result = Survey(decisions, planned.other_holds, planned.suspects)
-    problems = reader.problems + refusals(reader, decisions)
-    seconds = round(time.monotonic() - began, 3)
-    log.info("pass_done", **render.summary(reader, result), seconds=seconds)
-    if as_json:
-        render.print_json(reader, result, problems)
-    if problems:
-        raise CondorError(" ".join(problems))
-    if metrics_file:
-        from autorelease.agent.metrics import write_metrics
-
-        write_metrics(metrics_file, decisions, seconds)
+Progress = Callable[[str, int, int], None]  # what is being done, to how many jobs so far, of how many
 
 
-def log_outcome(decision: Decision) -> None:
-    if decision.action == "raise":
-        log.info("job_raised", **render.fields(decision))
-    elif decision.reason == Reason.LARGEST_SLOT:
-        log.info("job_waits_for_slot", **render.fields(decision))
-    elif decision.reason == Reason.CHANGED:
-        log.info("job_changed", job=decision.job.id, owner=decision.job.owner)
+class Budget:
+    """A pass stops writing early enough to finish its batch and tell what it did, before it is killed."""
+
+    def __init__(self, began: float, timeout: float) -> None:
+        self.killed_at, self.reserve = began + timeout, timeout / 5
+        self.last_asked, self.longest_step = 0.0, 0.0
+
+    def has_time(self, jobs: int) -> bool:
+        """The first write is always allowed, or a short timeout would let nothing be done."""
+        now, is_first = time.monotonic(), not self.last_asked
+        self.longest_step = 0 if is_first else max(self.longest_step, now - self.last_asked)
+        self.last_asked = now
+        needed = max(self.reserve, 2 * self.longest_step) + jobs * SECONDS_TO_TELL_OF_A_JOB
+        return is_first or now + needed < self.killed_at
 
 
-def refusals(reader: Reader, decisions: list[Decision]) -> list[str]:
+def run_pass(
+    schedd: Schedd,
+    reader: Reader,
+    scope: Scope,
+    budget: Budget,
+    progress: Progress,
+    tell: Callable[[list[Decision]], None],
+) -> Survey:
+    """The plan as it turned out. `tell` hears of each batch as soon as it is written."""
+    planned = survey(
+        reader, scope, lambda done, total: progress("Reading", done, total), budget.killed_at - budget.reserve
+    )
+    to_write = sum(1 for decision in planned.decisions if decision.change)
+    outcomes, failure = dict[tuple[int, int], Decision](), ""
+    try:
+        for batch in apply(schedd, planned.decisions, lambda: budget.has_time(len(planned.decisions))):
+            outcomes.update((id_of(decision), decision) for decision in batch)
+            tell(batch)
+            progress("Writing", len(outcomes), to_write)
+    except CondorError as error:  # what was done before it must still be told
+        failure = str(error)
+    decisions = [outcomes.get(id_of(decision)) or not_written(decision) for decision in planned.decisions]
+    problems = planned.problems + ([failure] if failure else refusals(schedd, decisions))
+    return replace(planned, decisions=decisions, problems=problems, cut_short=bool(failure))
+
+
+def id_of(decision: Decision) -> tuple[int, int]:
+    return decision.job.cluster, decision.job.proc
+
+
+def not_written(decision: Decision) -> Decision:
+    if decision.change is None:
+        return decision
+    return decision.unwritten(Reason.REFUSED, "the schedd could not be written to")
+
+
+def refusals(schedd: Schedd, decisions: list[Decision]) -> list[str]:
     refused = [decision for decision in decisions if decision.reason == Reason.REFUSED]
     if not refused:
         return []
     return [
-        f"{count(len(refused), 'job')} on {reader.queue.name} could not be changed, starting with "
-        f"{refused[0].job.id}: {refused[0].why}. Check its QUEUE_SUPER_USERS, PROTECTED_JOB_ATTRS and "
-        "IMMUTABLE_JOB_ATTRS."
+        f"{plural(len(refused), 'job')} on {schedd.name} could not be changed, starting with {refused[0].job.id}: "
+        f"{refused[0].why}. Check its QUEUE_SUPER_USERS, PROTECTED_JOB_ATTRS and IMMUTABLE_JOB_ATTRS."
     ]

@@ -1,66 +1,129 @@
-"""The reading half of a pass: the queue in, a plan out. dry-run prints it and run applies it."""
+"""The reading half of a pass: the queue in, a plan out. dry-run prints it, explain quotes it, and run applies it."""
 
+import math
+import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from autorelease.condor.constraints import all_of, maybe_killed, owned_by
-from autorelease.condor.history import find_lessons, members
-from autorelease.condor.queue import Reader
+from autorelease.agent.deadline import run_with_deadline
+from autorelease.condor import classads
+from autorelease.condor.constraints import all_of, any_of, maybe_killed, owned_by
+from autorelease.condor.history import find_lessons
+from autorelease.condor.queue import PAGE
+from autorelease.condor.reader import Examined, Progress, Reader
+from autorelease.condor.selection import Scope
+from autorelease.condor.whatif import AdProbe
+from autorelease.core.decision import Decision
 from autorelease.core.holds import suspect_hosts
-from autorelease.core.job import HELD, IDLE
-from autorelease.core.learn import decide_idle
-from autorelease.core.plan import Decision, plan, take_turns
+from autorelease.core.idle import decide_idle
+from autorelease.core.job import HELD, IDLE, Basis, Group
+from autorelease.core.learn import Lesson
+from autorelease.core.plan import decide_held
+from autorelease.core.resource import MEMORY, Resource
+from autorelease.core.turns import within_max_releases
+from autorelease.errors import CondorError, TimedOut
+from autorelease.units import DAY, duration
 
-SEVERAL_KILLS = 3
+ATTRIBUTES = ["NotifyUser"]
+LEARNING_SECONDS = 10
 
 
-@dataclass(frozen=True)
+@dataclass
 class Survey:
-    decisions: list[Decision]
-    other_holds: int
-    suspects: dict[str, str]
+    decisions: list[Decision] = field(default_factory=list)  # in the order of their jobs' ids
+    other_holds: int = 0
+    unread: int = 0  # jobs that there was no time to read
+    suspects: dict[str, str] = field(default_factory=dict)  # hosts that seem out of memory, and why
+    lessons: dict[Group, Lesson] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)  # what could not be read, so that some jobs must wait
+    cut_short: bool = False  # the schedd stopped taking writes
+    side_problems: list[str] = field(default_factory=list)  # what failed, and keeps no job waiting
 
 
-def survey(reader: Reader, selection: str) -> Survey:
-    policy, decisions = reader.policy, []
-    # Asked first and of everyone: a quiet pass needs no other scan, and a dead schedd is named as such.
-    held = reader.queue.count(all_of(f"JobStatus == {HELD}", selection))
-    selection = all_of(owned_by(reader.owner), selection)
-    if held and reader.owner:
-        held = reader.queue.count(all_of(f"JobStatus == {HELD}", selection))
-    if held:
-        jobs = reader.jobs(all_of(f"JobStatus == {HELD}", maybe_killed(policy), selection))
-        decisions = plan(jobs, policy, reader.site, reader.now)
-    suspects = suspect_hosts(decision.job for decision in decisions)
-    return Survey(decisions + idle_siblings(reader, selection), max(0, held - len(decisions)), suspects)
+def survey(reader: Reader, scope: Scope, progress: Progress = lambda *_: None, until: float = math.inf) -> Survey:
+    """`until`, by time.monotonic(), is when the whole pass must be over. Half of the time is kept for writing."""
+    queue, policy, result = reader.queue, reader.policy, Survey()
+    raised_and_idle = f"JobStatus == {IDLE} && {still_as_raised(MEMORY)}"
+    counts = queue.count(
+        all_of(any_of(f"JobStatus == {HELD}", raised_and_idle), scope.constraint)
+    )  # all that a quiet pass asks
+    learn_from_siblings(reader, scope, result, (until - time.monotonic()) / 5)
 
+    def read(constraint: str, at_most: float) -> list[Decision]:
+        total = int(at_most) if at_most <= PAGE else queue.count(constraint).total()
+        examined = reader.examine(
+            constraint, total, lambda probe: decide(probe, reader, result.lessons), progress, until
+        )
+        result.unread += examined.unread
+        return within_max_releases(with_the_skipped(examined, reader), policy.max_releases)
 
-def idle_siblings(reader: Reader, selection: str) -> list[Decision]:
-    policy = reader.policy
-    if reader.schedd is None or not any(rule.raise_siblings for rule in policy.enabled_rules):
-        return []
-    lessons = find_lessons(reader.schedd, policy, owned_by(reader.owner), reader.now)
-    if not lessons:
-        return []
-    # Left to the schedd, so that jobs which are already large enough are not read again at every pass.
-    most: Counter[int] = Counter()
-    for group, found in lessons.items():
-        most[group.cluster] = max(most[group.cluster], found.request_mb)
-    sizes = "; ".join(f"g{cluster} = {mb}" for cluster, mb in most.items())
-    small = f'RequestMemory < [{sizes}][strcat("g", DAGManJobId ?: ClusterId)]'
-    decisions = (
-        decide_idle(job, probe, lessons[job.group], policy, reader.site)
-        for job, probe in reader.jobs(all_of(f"JobStatus == {IDLE}", small, selection))
-        if job.group in lessons
+    held = read(all_of(f"JobStatus == {HELD}", maybe_killed(policy), scope.constraint), counts[HELD])
+    result.other_holds = max(0, counts[HELD] - len(held) - result.unread)
+    result.suspects = suspect_hosts(decision.job for decision in held)
+    idle_to_read = [*(maybe_stranded(reader, MEMORY) if counts[IDLE] else ()), *may_learn(result.lessons)]
+    idle = read(
+        all_of(f"JobStatus == {IDLE}", any_of(*idle_to_read), scope.constraint), math.inf if idle_to_read else 0
     )
-    return take_turns([one for one in decisions if one and one.action == "raise"], policy.max_releases)
+    result.decisions = sorted(held + idle, key=lambda decision: (decision.job.cluster, decision.job.proc))
+    result.problems = reader.problems
+    return result
 
 
-def unhelped_siblings(reader: Reader, decisions: list[Decision]) -> int:
-    """The idle jobs of clusters and DAGs with several kills, where raise_siblings is off."""
-    kills: Counter[int] = Counter()
-    for job, rule, *_ in decisions:
-        if rule.enabled and not rule.raise_siblings:
-            kills[job.group.cluster] += job.kills
-    clusters = [cluster for cluster, number in kills.items() if number >= SEVERAL_KILLS]
-    return reader.queue.count(all_of(f"JobStatus == {IDLE}", members(clusters))) if clusters else 0
+def decide(probe: AdProbe, reader: Reader, lessons: dict[Group, Lesson]) -> Decision | None:
+    job, site, now = probe.job(), probe.around.site, reader.queue.now
+    if job.status == HELD:
+        decision = decide_held(job, probe, reader.policy, site, now)
+    else:
+        decision = decide_idle(job, probe, reader.policy, site, now, lessons.get(job.group))
+    if decision and decision.gives_up:
+        return decision._replace(notify_user=classads.string(probe.ad, "NotifyUser"))
+    return decision
+
+
+def with_the_skipped(examined: Examined[Decision], reader: Reader) -> list[Decision]:
+    skipped = [Decision(job, reader.policy.default, None, skip.reason, skip.why) for job, skip in examined.skipped]
+    return examined.results + skipped
+
+
+def still_as_raised(resource: Resource) -> str:
+    return f"{resource.record}.To * {resource.per_mb} == {resource.request}"
+
+
+def maybe_stranded(reader: Reader, resource: Resource) -> list[str]:
+    """A constraint, if any, for our raises that deserve another look. The rest are not read again at every pass."""
+    if not any(rule.check_slots for rule in reader.policy.enabled_rules):
+        return []
+    if (largest := reader.slots.largest(resource.in_slot)) is None:
+        return []
+    record = resource.record
+    doubts = any_of(
+        f"{resource.request} > {largest}",
+        f'{record}.Basis =?= "{Basis.NO_SLOTS}" || {record}.Basis =?= "{Basis.ELSEWHERE}"',
+        f"{record}.GaveUp =?= (NumHolds ?: 0)",
+        f"EnteredCurrentStatus < {reader.queue.now - DAY}",
+    )
+    return [all_of(still_as_raised(resource), doubts)]
+
+
+def learn_from_siblings(reader: Reader, scope: Scope, result: Survey, seconds: float) -> None:
+    """A history that fails, or hangs, only turns learning off."""
+    if not any(rule.raise_siblings for rule in reader.policy.enabled_rules):
+        return
+    seconds = min(seconds, LEARNING_SECONDS)
+    try:
+        result.lessons = run_with_deadline(
+            seconds, lambda: find_lessons(reader.queue, reader.policy, owned_by(scope.owner))
+        )
+    except TimedOut:
+        result.side_problems.append(f"Nothing was learned from siblings: reading them took over {duration(seconds)}.")
+    except CondorError as error:
+        result.side_problems.append(f"Nothing was learned from siblings. {error}")
+
+
+def may_learn(lessons: dict[Group, Lesson]) -> list[str]:
+    """A constraint, if any, for the idle jobs that a lesson may change."""
+    most = Counter[int]()
+    for group, lesson in lessons.items():
+        most[group.cluster] = max(most[group.cluster], lesson.request_mb)
+    sizes = "; ".join(f"g{cluster} = {mb}" for cluster, mb in most.items())
+    return [f'RequestMemory < [{sizes}][strcat("g", DAGManJobId ?: ClusterId)]'] if most else []

@@ -7,37 +7,62 @@ from typing import Any
 
 import structlog
 
+from autorelease.core.decision import Decision, Reason
+
 ERASE_LINE = "\r\x1b[K"
 LONG = 2000  # jobs; fewer are done before anyone could read a line
-LEVELS = {"info": 20, "error": 40}
+INFO, ERROR = 20, 40
 
 
-def configure_logs(style: str, quiet: bool) -> None:
-    erase = ERASE_LINE if sys.stderr.isatty() else ""
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso"),
-            structlog.processors.JSONRenderer() if style == "json" else partial(console_line, erase),
-        ],
-        wrapper_class=structlog.make_filtering_bound_logger(LEVELS["error" if quiet else "info"]),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
-        cache_logger_on_first_use=True,
-    )
+class Stderr:
+    """A log that cannot be written must not stop a rescue. The failure is kept, for the exit status."""
+
+    def __init__(self) -> None:
+        self.failure = ""
+
+    def write(self, text: str) -> None:
+        try:
+            sys.stderr.write(text)
+            sys.stderr.flush()
+        except OSError as error:
+            self.failure = f"The log could not be written to standard error: {error.strerror}."
+
+    def flush(self) -> None:
+        """Each write has done that."""
+
+
+class Log:
+    def __init__(self, style: str = "console", quiet: bool = False) -> None:
+        self.stderr, self.is_json = Stderr(), style == "json"
+        self.on_terminal = sys.stderr.isatty() and not self.is_json and not quiet
+        renderer = partial(console_line, ERASE_LINE if self.on_terminal else "")
+        self.events = structlog.wrap_logger(
+            structlog.WriteLogger(self.stderr),  # type: ignore[arg-type]
+            processors=[
+                structlog.processors.add_log_level,
+                structlog.processors.TimeStamper(fmt="iso"),
+                structlog.processors.JSONRenderer() if self.is_json else renderer,
+            ],
+            wrapper_class=structlog.make_filtering_bound_logger(ERROR if quiet else INFO),
+        ).bind()
+
+    def progress(self, doing: str, done: int, total: int) -> None:
+        """The next event, or the last call, wipes the line."""
+        if total >= LONG and self.on_terminal:
+            self.stderr.write(ERASE_LINE + (f"{doing}: {done:,} of {total:,} jobs" if done < total else ""))
+
+    def outcomes(self, batch: list[Decision]) -> None:
+        for decision in batch:
+            if decision.new_mb:
+                self.events.info("job_lowered" if decision.action == "lower" else "job_raised", **decision.fields())
+            elif decision.reason == Reason.CHANGED:
+                self.events.info("job_changed", job=decision.job.id, owner=decision.job.owner)
+            elif decision.gives_up:
+                if decision.reason == Reason.LARGEST_SLOT:
+                    self.events.info("job_waits_for_slot", **decision.fields())
+                self.events.warning("job_given_up", **decision.fields())
 
 
 def console_line(erase: str, _logger: object, _method: str, event: MutableMapping[str, Any]) -> str:
     head = f"{erase}{event.pop('timestamp')[:19]}Z {event.pop('level'):7} {event.pop('event')}"
     return head + "".join([f" {key}={value!r}" for key, value in event.items() if value is not None])
-
-
-def progress(doing: str, done: int, total: int) -> None:
-    """The next console event, or the last call, wipes the line."""
-    watched = total >= LONG and sys.stderr.isatty() and not logs_are_json()
-    if watched and structlog.get_logger().is_enabled_for(LEVELS["info"]):
-        sys.stderr.write(ERASE_LINE + (f"{doing}: {done:,} of {total:,} jobs" if done < total else ""))
-        sys.stderr.flush()
-
-
-def logs_are_json() -> bool:
-    return isinstance(structlog.get_config()["processors"][-1], structlog.processors.JSONRenderer)

@@ -1,60 +1,34 @@
 """The commands. A quiet pass is mostly start-up, so what only one command needs is imported there."""
 
+import dataclasses
+import errno
 import gc
 import json
 import os
 import signal
 import sys
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import click
-import structlog
 
-from autorelease.agent.deadline import within
-from autorelease.agent.run import run_pass
-from autorelease.agent.survey import survey, unhelped_siblings
-from autorelease.cli import options
-from autorelease.cli import output as render
-from autorelease.cli.logs import configure_logs, logs_are_json
-from autorelease.cli.policyfile import factor, load_policy, reload_policy
-from autorelease.condor.constraints import select
-from autorelease.condor.queue import Reader
-from autorelease.condor.saved import SavedQueue
-from autorelease.condor.schedd import Schedd, import_bindings
-from autorelease.core.policy import Policy
-from autorelease.errors import BadInput, CondorError, UserError
-from autorelease.units import count, parse_cap, parse_duration, parse_size, plain
+from autorelease.agent.survey import survey
+from autorelease.cli import notes, options, output, screen
+from autorelease.cli.logs import Log
+from autorelease.cli.options import Setup, example
+from autorelease.cli.passes import Passes
+from autorelease.condor.reader import Reader
+from autorelease.condor.schedd import Schedd
+from autorelease.condor.selection import parse_selection, resolve
+from autorelease.errors import CondorError, as_user_error
+from autorelease.units import parse_size, plural
 
-log = structlog.get_logger()
+Words = tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Setup:
-    """The options that say which queue and which policy, and how to log."""
-
-    policy: str | None
-    name: str | None
-    pool: str | None
-    log_format: str
-    quiet: bool = False
-    ads: str | None = None
-
-    def start(self) -> Policy:
-        configure_logs(self.log_format, self.quiet)
-        if self.ads is not None and (self.name or self.pool):
-            raise BadInput("--ads reads a file, so it does not go with --name or --pool.")
-        import_bindings(configured=self.ads is None)
-        return load_policy(self.policy)
-
-    def reader(self, policy: Policy, waiting_on: Callable[[str], None] = lambda _: None) -> Reader:
-        return Reader(Schedd(self.name, self.pool, waiting_on) if self.ads is None else SavedQueue(self.ads), policy)
-
-
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": screen.PROSE_WIDTH},
+    epilog=example("autorelease dry-run", "autorelease watch 4211 --until-done"),
+)
 @click.version_option(package_name="htcondor-autorelease", prog_name="autorelease")
 def cli() -> None:
     """Give HTCondor jobs that were killed for memory more of it, and release them.
@@ -63,119 +37,153 @@ def cli() -> None:
     """
 
 
-@cli.command("dry-run")
-@options.together(options.select, options.saved, options.as_json, options.schedd)
-def dry_run(words: tuple[str, ...], constraint: tuple[str, ...], as_json: bool, **shared: Any) -> None:
-    """Show what a pass would do, and change nothing."""
+def start(shared: dict[str, Any], quiet: bool = False) -> tuple[Setup, Log]:
+    """The log is left where main() can find it, to tell of an error."""
     setup = Setup(**shared)
-    policy, selection = setup.start(), select(words, constraint)
-    reader = setup.reader(policy)
-    planned = survey(reader, selection)
-    notes = [] if reader.schedd else [render.UNCHECKED]
-    if idle := unhelped_siblings(reader, planned.decisions):
-        notes.append(
-            f"Clusters with several kills still have {count(idle, 'idle job')}; raise_siblings = true could help them."
-        )
+    log = click.get_current_context().obj["log"] = Log(setup.log_format, quiet)
+    return setup, log
+
+
+def fail_on(problems: list[str]) -> None:
+    if problems:
+        raise CondorError(" ".join(problems))
+
+
+@cli.command("dry-run", epilog=example("autorelease dry-run 4211 --max-memory 16GB"))
+@options.together(options.select, options.saved, options.as_json, options.policy_values, options.schedd)
+def dry_run(words: Words, constraint: Words, allusers: bool, as_json: bool, **shared: Any) -> None:
+    """Show what a pass would do, and change nothing."""
+    (setup, log), selection = start(shared), parse_selection(words, constraint, allusers)
+    policy = setup.with_values(setup.load_policy())
+    queue = setup.open_queue(policy, constraint)
+    reader, scope = Reader(queue, policy), resolve(selection, queue)
+    planned = survey(reader, scope, lambda done, total: log.progress("Reading", done, total))
+    remarks = notes.about_preview(queue, scope, planned)
+    problems = planned.problems + planned.side_problems
     if as_json:
-        render.print_json(reader, planned, reader.problems, notes)
+        output.print_json(planned.decisions, output.summary(reader, scope, planned), remarks, problems)
     else:
-        render.print_table(reader, planned, notes)
-    fail_on_problems(reader)
+        other_holds = notes.other_holds_by_cause(queue, scope, planned)
+        output.print_table(screen.wrapped(output.heading(queue, policy, scope)), planned, other_holds, remarks)
+    fail_on(problems)
 
 
-@cli.command()
-@options.together(options.select, options.passes, options.as_json, options.schedd)
+@cli.command(epilog=example("autorelease run --metrics-file /var/lib/autorelease/autorelease.prom"))
+@options.together(options.select, options.passes, options.as_json, options.policy_values, options.schedd)
 def run(
-    words: tuple[str, ...],
-    constraint: tuple[str, ...],
+    words: Words,
+    constraint: Words,
+    allusers: bool,
     timeout: float,
     metrics_file: str | None,
+    quiet: bool,
     as_json: bool,
     **shared: Any,
 ) -> None:
     """Make one pass: raise and release the jobs held for memory."""
-    setup = Setup(**shared)
-    policy, selection = setup.start(), select(words, constraint)
-    sys.exit(
-        timed_pass(
-            setup, policy, timeout, partial(run_pass, selection=selection, as_json=as_json, metrics_file=metrics_file)
-        )
-    )
+    (setup, log), selection = start(shared, quiet), parse_selection(words, constraint, allusers)
+    policy = setup.with_values(setup.load_policy())
+    passes = Passes(setup, selection, log, timeout, metrics_file, as_json)
+    told = passes.make_one(policy)
+    if problems := told.problems + passes.notify(policy, told):
+        log.events.error("pass_failed", error=" ".join(problems))
+        sys.exit(1)
 
 
-@cli.command()
+@cli.command(epilog=example("autorelease watch 4211 --until-done --max-memory 16GB"))
 @click.option("--every", default="10s", **options.seconds, help="The pause between passes.")
-@options.together(options.select, options.passes, options.schedd)
+@click.option(
+    "--until-done", is_flag=True, help="Exit 0 once the jobs have left the queue, or 3 if they need a person."
+)
+@options.together(options.select, options.passes, options.policy_values, options.schedd)
 def watch(
-    words: tuple[str, ...],
-    constraint: tuple[str, ...],
+    words: Words,
+    constraint: Words,
+    allusers: bool,
     every: float,
+    until_done: bool,
     timeout: float,
     metrics_file: str | None,
+    quiet: bool,
     **shared: Any,
 ) -> None:
     """Make passes until interrupted, rereading the policy each time."""
-    setup = Setup(**shared)
-    policy, selection = setup.start(), select(words, constraint)
-    complaint = ""
-    while True:
-        timed_pass(
-            setup, policy, timeout, partial(run_pass, selection=selection, as_json=False, metrics_file=metrics_file)
-        )
-        time.sleep(min(every, 86400))
-        try:
-            policy, complaint = reload_policy(policy), ""
-        except BadInput as error:
-            if complaint != (complaint := str(error)):
-                log.error("policy_rejected", error=complaint, keeping="the last good policy")
+    from autorelease.cli.watch import Watch
+
+    (setup, log), selection = start(shared, quiet), parse_selection(words, constraint, allusers)
+    passes = Passes(setup, selection, log, timeout, metrics_file, False, log.on_terminal, until_done)
+    sys.exit(Watch(passes, setup.load_policy(), every).run())
 
 
-@cli.command()
-@click.argument("job")
-@options.together(options.saved, options.as_json, options.schedd)
+@cli.command(epilog=example("autorelease explain 4211.0"))
+@click.argument("job", metavar="JOB | CLUSTER | DAG")
+@options.together(options.saved, options.as_json, options.policy_values, options.schedd)
 def explain(job: str, as_json: bool, **shared: Any) -> None:
-    """Tell one job's story, what comes next, and what to type."""
-    from autorelease.advice import explain
+    """Tell a job's story, what comes next, and what to type."""
+    from autorelease.cli.stories import tell_story
 
-    setup = Setup(**shared)
-    reader = setup.reader(setup.start())
-    story = explain.explain(reader, job, {key: plain(shared[key]) for key in ("policy", "pool", "name") if shared[key]})
-    print(explain.as_json(story) if as_json else explain.as_text(story))
-    fail_on_problems(reader)
+    setup, _ = start(shared)
+    fail_on(tell_story(setup, job, as_json))
 
 
-@cli.command()
-@click.option("--since", default="7d", **options.parsed_by(parse_duration, "TIME"), help="How far back to look.")
-@options.together(options.select, options.as_json, options.schedd)
-def report(words: tuple[str, ...], constraint: tuple[str, ...], since: float, as_json: bool, **shared: Any) -> None:
-    """Show rescues, their cost, and what to request next time."""
-    from autorelease.advice import report
+@cli.command(
+    epilog=example("autorelease report --since 30d", "condor_history -long | autorelease report --ads - --jobs alice")
+)
+@click.option("--since", metavar="TIME | DATE", help="How far back to look.  [default: 7d, or all of --ads]")
+@click.option("--jobs", "by_job", is_flag=True, help="List each job that was killed or raised.")
+@options.together(options.select, options.saved, options.as_json, options.policy_values, options.schedd)
+def report(
+    words: Words, constraint: Words, allusers: bool, since: str | None, by_job: bool, as_json: bool, **shared: Any
+) -> None:
+    """Show what memory holds cost, what the policy would have done, and what to request next time."""
+    from autorelease.advice import accounts
+    from autorelease.advice.report import make_report
+    from autorelease.cli import reports
 
-    setup = Setup(**shared)
-    policy, selection = setup.start(), select(words, constraint)
-    reader = setup.reader(policy)
-    found = report.report(reader, selection, since)
-    print(report.as_json(found) if as_json else f"{render.heading(reader)}\n{report.as_text(found)}")
-    fail_on_problems(reader)
-
-
-@cli.command()
-@options.together(options.as_json, options.schedd)
-def check(as_json: bool, **shared: Any) -> None:
-    """Validate the policy and the connection, and change nothing."""
-    from autorelease.agent.check import check
-
-    setup = Setup(**shared)
-    reader = setup.reader(setup.start())
-    found = check(reader)
+    (setup, _), selection = start(shared), parse_selection(words, constraint, allusers)
+    since = "7d" if since is None and setup.ads is None else since
+    reports.start_of(since, 0)  # to refuse a bad one before the reading
+    policy = setup.with_values(setup.load_policy())
+    queue = setup.open_queue(policy, [*constraint, *accounts.NAMES], reports.MAX_FILE_MB)
+    scope = resolve(selection, queue)
+    made, jobs = make_report(queue, policy, scope.constraint, reports.start_of(since, queue.now))
     if as_json:
-        print(json.dumps({"ok": not reader.problems, **found, "problems": reader.problems}, indent=2))
+        print(reports.as_json(made, jobs if by_job else None))
     else:
-        print(*render.table([(topic.capitalize(), text) for topic, text in found.items()]), sep="\n")
-    fail_on_problems(reader)
+        print(screen.wrapped(output.heading(queue, policy, scope)))
+        print(*reports.as_text(made, jobs if by_job else None), sep="\n")
+    fail_on(made.problems)
 
 
-@cli.command()
+@cli.command(epilog=example("autorelease check --offline --policy policy.toml"))
+@click.option("--offline", is_flag=True, help="Check the policy alone. Needs no pool.")
+@options.together(options.as_json, options.policy, options.schedd)
+def check(offline: bool, as_json: bool, **shared: Any) -> None:
+    """Validate the policy and the connection, and change nothing."""
+    from autorelease.agent.check import check_policy, check_pool
+
+    setup, _ = start(shared)
+    policy = setup.load_policy(offline)
+    if offline:
+        findings = check_policy(policy)
+    else:
+        schedd = Schedd(setup.name, setup.pool)
+        findings = check_pool(schedd, Reader(schedd, policy))
+    if as_json:
+        lists = dataclasses.asdict(findings)
+        print(json.dumps({"ok": not findings.problems, **lists.pop("topics"), **lists}, indent=2))
+    else:
+        lines = [(topic.capitalize(), text) for topic, text in findings.topics.items()]
+        for taken in findings.rules:
+            rule = taken.rule or "the top-level values"
+            lines.append(
+                ("Rule", f"{rule}: {plural(taken.jobs, 'queued job')}{'' if taken.enabled else ', left alone'}")
+            )
+        print(*screen.labelled([*lines, *(("Warning", warning) for warning in findings.warnings)]), sep="\n")
+    fail_on(findings.problems)
+
+
+@cli.command(epilog=example("autorelease snippet --request 2GB --max-memory 16GB"))
 @click.option(
     "--form",
     type=click.Choice(["expression", "native", "site", "machine-default"], case_sensitive=False),
@@ -185,78 +193,64 @@ def check(as_json: bool, **shared: Any) -> None:
 )
 @click.option("--request", **options.parsed_by(parse_size, "SIZE"), help="The job's first request, such as 2GB.")
 @click.option("--rule", metavar="NAME", help="Use this rule of the policy.")
-@click.option("--factor", **options.parsed_by(lambda text: factor(float(text)), "NUMBER"), help="Growth at each retry.")
 @click.option(
-    "--min-memory", "min_memory_mb", **options.parsed_by(parse_size, "SIZE"), help="The least that a retry asks for."
+    "--fraction", type=float, help="For machine-default: the part of a machine to share out.  [default: 0.95]"
 )
-@click.option(
-    "--max-memory", "max_memory_mb", **options.parsed_by(parse_cap, "SIZE"), help="The most that a retry asks for."
-)
-@click.option("--max-retries", type=click.IntRange(0, 2**31 - 1), metavar="N", help="The most retries for one job.")
-@click.option(
-    "--fraction", type=float, help="For machine-default: the part of a machine's memory to share out.  [default: 0.95]"
-)
-@options.policy
-def snippet(
-    form: str, request: int | None, rule: str | None, fraction: float | None, policy: str | None, **values: Any
-) -> None:
+@options.policy_values
+def snippet(form: str, request: int | None, rule: str | None, fraction: float | None, **shared: Any) -> None:
     """Print lines to paste that do the same without the agent. Needs no pool."""
     from autorelease.advice import snippets
 
-    changes = {key: value for key, value in values.items() if value is not None}
-    if form in ("expression", "native") and not request:
-        raise click.UsageError(f"--form {form} needs the job's first request, such as --request 2GB.")
-    if form in ("site", "machine-default") and request is not None:
-        raise click.UsageError(f"--form {form} is for all jobs, so it takes no --request.")
+    setup, _ = start(shared)
     if form == "machine-default":
-        if changes or rule:
+        if setup.values or rule or request is not None:
             raise click.UsageError("--form machine-default has no ladder. Its only setting is --fraction.")
         print(snippets.machine_default_form(0.95 if fraction is None else fraction))
-        return
-    if fraction is not None:
+    elif fraction is not None:
         raise click.UsageError("--fraction goes only with --form machine-default.")
-    import_bindings(configured=False)
-    chosen = snippets.narrowed(load_policy(policy), rule, changes)
-    if request is None:
-        print(snippets.site_form(chosen))
     else:
-        values_of = next(one for one in (*chosen.rules, chosen.default) if one.name == rule)
-        print((snippets.native_form if form == "native" else snippets.expression_form)(request, values_of))
+        print(snippets.snippet(form, setup.with_values(setup.load_policy(offline=True)), rule, request))
 
 
-def timed_pass(setup: Setup, policy: Policy, timeout: float, work: Callable[[Reader], None]) -> int:
-    def in_worker(waiting_on: Callable[[str], None]) -> int:
-        return reporting(lambda: work(setup.reader(policy, waiting_on)), in_pass=True)
-
-    return reporting(lambda: within(timeout, in_worker), in_pass=True)
-
-
-def fail_on_problems(reader: Reader) -> None:
-    if reader.problems:
-        raise CondorError(" ".join(reader.problems))
+def open_closed_streams() -> None:
+    """Or a socket would take a closed stream's place. Writing to these fails as it should, since they only read."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, os.O_RDONLY), number)
+            setattr(sys, name, open(number, "w" if number else "r", closefd=False))  # noqa: SIM115
 
 
-def reporting(work: Callable[[], int | None], *, in_pass: bool = False) -> int:
-    """Turn whatever goes wrong into one message and an exit status. No traceback reaches a user."""
+def exit_status_of_command(state: dict[str, Log]) -> int:
+    """Turn whatever goes wrong into one message and a status."""
     try:
-        return work() or 0
+        try:
+            cli(prog_name="autorelease", obj=state)
+        finally:
+            sys.stdout.flush()
+    except SystemExit as leaving:
+        return int(leaving.code or 0)
     except BrokenPipeError:  # piped into head, say
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except Exception as error:
-        known = (
-            error if isinstance(error, UserError) else UserError(f"Unexpected {plain(repr(error))}. Please report it.")
-        )
-        if in_pass or logs_are_json():
-            log.error("pass_failed" if in_pass else "failed", error=str(known))
+        is_output = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EBADF)
+        known = CondorError(f"Cannot write the output: {error}.") if is_output else as_user_error(error)
+        log = state.get("log") or Log()
+        if log.is_json:
+            log.events.error("failed", error=str(known))
         else:
-            click.echo(f"Error: {known}", err=True)
+            log.stderr.write(f"Error: {known}\n")
         return known.status
+    return 0
 
 
 def main() -> None:
     # The default actions need no Python code to run, so they also work while the bindings hold the GIL.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it was ignored, how a child ended could not be told
     gc.set_threshold(100_000)  # a pass makes many small values and no cycles
+    open_closed_streams()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(reporting(lambda: cli(prog_name="autorelease")))
+    status = exit_status_of_command({})
+    for stream in (1, 2):  # what could not be written is not tried again at exit, where it would change the status
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    sys.exit(status)

@@ -1,14 +1,77 @@
-"""The options that several commands share."""
+"""The options that several commands share, and what they add up to."""
 
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import click
 
-from autorelease.units import parse_duration
+from autorelease.cli import policyfile
+from autorelease.condor import jobs, whatif
+from autorelease.condor.bindings import import_bindings, unreadable_config
+from autorelease.condor.queue import Queue
+from autorelease.condor.schedd import Schedd
+from autorelease.core.policy import Policy
+from autorelease.core.remedy import Where
+from autorelease.core.resource import RESOURCES
+from autorelease.errors import BadInput, CondorError
+from autorelease.units import parse_cap, parse_duration, parse_size, printable
 
 Command = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Which policy and which queue."""
+
+    policy: str | None = None
+    factor: Fraction | None = None
+    min_memory_mb: int | None = None
+    max_memory_mb: int | None = None
+    max_retries: int | None = None
+    name: str | None = None
+    pool: str | None = None
+    ads: str | None = None
+    log_format: str = "console"
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """Those that the command line puts in place of the policy's."""
+        names = ("factor", "min_memory_mb", "max_memory_mb", "max_retries")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    @property
+    def where(self) -> Where:
+        options = ["--policy", printable(self.policy)] if self.policy else []
+        for name, value in self.values.items():
+            options += [f"--{name.removesuffix('_mb').replace('_', '-')}", f"{float(value):.10g}"]
+        return Where(self.pool and printable(self.pool), self.name and printable(self.name), tuple(options))
+
+    def load_policy(self, offline: bool = False) -> Policy:
+        """The file's own values: see `with_values`."""
+        if self.ads is not None and (self.name or self.pool):
+            raise BadInput("--ads reads a file, so it does not go with --name or --pool.")
+        is_live = self.ads is None and not offline
+        unreadable = is_live and unreadable_config()
+        import_bindings(configured=is_live and not unreadable)
+        policy = policyfile.load_policy(self.policy)
+        if unreadable:
+            raise CondorError(f"No HTCondor configuration: CONDOR_CONFIG is {unreadable!r}, which cannot be read.")
+        return policy
+
+    def with_values(self, policy: Policy) -> Policy:
+        return policy.with_values(**self.values)
+
+    def open_queue(self, policy: Policy, texts: Iterable[str] = (), max_mb: int = 500) -> Queue:
+        """`texts` names the attributes that the command reads beyond those of a pass."""
+        if self.ads is None:
+            return Schedd(self.name, self.pool)
+        from autorelease.condor.saved import SavedQueue
+
+        names = [name for resource in RESOURCES for name in jobs.attributes(resource)]
+        names += [*whatif.ATTRIBUTES, *whatif.SITE_HOLD_ATTRIBUTES, "User", "Requirements"]
+        return SavedQueue(self.ads, [*names, *texts, *(rule.match for rule in policy.rules)], max_mb)
 
 
 def parsed_by(parse: Callable[[str], object], metavar: str) -> dict[str, Any]:
@@ -32,6 +95,11 @@ def together(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
     return decorate
 
 
+def example(*lines: str) -> str:
+    """For the end of a --help. Click does not wrap a paragraph that starts with \\b."""
+    return "\b\nExample:\n" + "\n".join(f"  {line}" for line in lines)
+
+
 def not_empty(text: str) -> str:
     """An unset shell variable must not quietly mean the local schedd."""
     if not text.strip():
@@ -39,10 +107,8 @@ def not_empty(text: str) -> str:
     return text
 
 
-def writable_place(path: str) -> str:
-    if os.path.isdir(path) or not os.access(os.path.dirname(not_empty(path)) or ".", os.W_OK):
-        raise ValueError(f"{path!r} is not a file in a folder that this user can write to")
-    return path
+def parse_factor(text: str) -> Fraction:
+    return policyfile.factor(float(text))
 
 
 seconds = parsed_by(lambda text: parse_duration(text, "s"), "TIME")
@@ -53,13 +119,19 @@ policy = click.option(
     help="The policy. Else $AUTORELEASE_POLICY, ~/.config/autorelease/policy.toml, "
     "/etc/autorelease/policy.toml, or the built-in one.",
 )
+policy_values = together(
+    policy,
+    click.option("--factor", **parsed_by(parse_factor, "NUMBER"), help="Growth at each retry."),
+    click.option("--min-memory", "min_memory_mb", **parsed_by(parse_size, "SIZE"), help="The least a retry asks for."),
+    click.option("--max-memory", "max_memory_mb", **parsed_by(parse_cap, "SIZE"), help="The most a retry asks for."),
+    click.option("--max-retries", type=click.IntRange(0, 2**31 - 1), metavar="N", help="The most retries for one job."),
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 saved = click.option(
-    "--ads", metavar="FILE", help="Read what condor_q -long or -json saved (- for stdin), not a live queue."
+    "--ads", metavar="FILE", help="Read job ads saved with -long or -json (- for stdin), not a live schedd."
 )
 # There is no -n, -p or -c: click would read -const as -c onst.
 schedd = together(
-    policy,
     click.option("--name", "-name", **parsed_by(not_empty, "SCHEDD"), help="A schedd other than the local one."),
     click.option("--pool", "-pool", **parsed_by(not_empty, "HOST"), help="A collector other than the configured one."),
     click.option(
@@ -71,15 +143,16 @@ schedd = together(
     ),
 )
 select = together(
-    click.argument("words", nargs=-1, metavar="[CLUSTER | JOB | OWNER]..."),
+    click.argument("words", nargs=-1, metavar="[CLUSTER | JOB | DAG | OWNER]..."),
     click.option(
         "--constraint", "-constraint", metavar="EXPR", multiple=True, help="Only jobs for which this is true."
     ),
+    click.option("--allusers", "-allusers", is_flag=True, help="Everyone's jobs, not only your own."),
 )
 passes = together(
-    click.option("--timeout", default="50s", **seconds, help="Give up on a pass after this long."),
+    click.option("--timeout", default="50s", **seconds, help="The longest that a pass may take."),
     click.option(
-        "--metrics-file", **parsed_by(writable_place, "PATH"), help="Write Prometheus metrics after each good pass."
+        "--metrics-file", **parsed_by(not_empty, "PATH"), help="Write Prometheus metrics after each good pass."
     ),
     click.option("--quiet", is_flag=True, help="Log nothing unless something failed."),
 )

@@ -1,97 +1,87 @@
 """A plan as a table, or as JSON."""
 
-import itertools
 import json
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from autorelease.agent.survey import Survey
-from autorelease.condor.queue import Reader
-from autorelease.core.plan import Decision
-from autorelease.units import count, plain, size
+from autorelease.cli import folding, screen
+from autorelease.condor.queue import Queue
+from autorelease.condor.reader import Reader
+from autorelease.condor.selection import Scope
+from autorelease.core.decision import Decision
+from autorelease.core.job import HELD
+from autorelease.core.policy import Policy
+from autorelease.core.resource import DISK, MEMORY, RESOURCES
+from autorelease.units import plural, printable
 
-UNCHECKED = "A saved queue: neither the slots nor the site's settings were checked."
-
-
-def fields(decision: Decision) -> dict[str, object]:
-    job, kill = decision.job, decision.kill
-    return {
-        "job": job.id,
-        "owner": job.owner,
-        "action": decision.action,
-        "reason": decision.reason.value,
-        "rule": decision.rule.name,
-        "killed_at_mb": (kill.limit_mb or None) if kill else None,
-        "request_mb": job.request_mb or None,
-        "new_request_mb": decision.new_mb,
-        "why": decision.why,
-    }
+ACTIONS = ("raise", "lower", "wait", "leave")
+COLUMNS = ("JOBS", "COUNT", "OWNER", "KILLED AT", "NEW", "ACTION", "WHY")
 
 
-def summary(reader: Reader, survey: Survey) -> dict[str, object]:
+def summary(reader: Reader, scope: Scope, survey: Survey) -> dict[str, object]:
     actions = Counter(decision.action for decision in survey.decisions)
+    held = Counter(decision.job.resource for decision in survey.decisions if decision.job.status == HELD)
     return {
         "schedd": reader.queue.name,
-        "owner": reader.owner,
+        "owner": scope.owner,
         "policy": reader.policy.source,
-        "held_for_memory": sum(1 for decision in survey.decisions if decision.kill),
+        "held_for_memory": held[MEMORY],
+        "held_for_disk": held[DISK],
         "held_for_other_reasons": survey.other_holds,
-        **{action: actions[action] for action in ("raise", "wait", "leave")},
+        **{action: actions[action] for action in ACTIONS},
+        "unread": survey.unread,
         "suspect_hosts": list(survey.suspects),
     }
 
 
-def print_json(reader: Reader, survey: Survey, problems: list[str], notes: Sequence[str] = ()) -> None:
+def print_json(decisions: list[Decision], whole: dict[str, object], notes: list[str], problems: list[str]) -> None:
     """One object, written a job at a time: there may be 100,000."""
     sys.stdout.write('{"jobs": [')
-    for index, decision in enumerate(survey.decisions):
-        sys.stdout.write(f"{',' if index else ''}\n  {json.dumps(fields(decision))}")
-    whole = {**summary(reader, survey), "notes": [*survey.suspects.values(), *notes], "problems": problems}
-    print(f'],\n "summary": {json.dumps(whole)}}}', flush=True)
+    for index, decision in enumerate(decisions):
+        sys.stdout.write(f"{',' if index else ''}\n  {json.dumps(decision.fields())}")
+    print(f'],\n "summary": {json.dumps({**whole, "notes": notes, "problems": problems})}}}', flush=True)
 
 
-def print_table(reader: Reader, survey: Survey, notes: Sequence[str]) -> None:
-    print(heading(reader), end="\n\n")
-    if survey.decisions:
-        print(*table([("JOBS", "OWNER", "KILLED AT", "NEW", "ACTION", "WHY"), *rows(survey.decisions)]), "", sep="\n")
-    held = [decision for decision in survey.decisions if decision.kill]
-    idle = [decision for decision in survey.decisions if not decision.kill]
-    totals = [tally(held, "job", " held for memory")]
-    if idle:
-        totals.append(tally(idle, "idle sibling", ""))
-    if survey.other_holds:
-        totals.append(f"{survey.other_holds:,} held for other reasons.")
-    print(*totals, "Nothing was changed.")
-    for note in (*survey.suspects.values(), *notes):
-        print(note)
+def print_table(title: str, survey: Survey, other_holds: Counter[str], notes: Sequence[str]) -> None:
+    print(title, end="\n\n")
+    rows = folding.fold(survey.decisions)
+    if rows:
+        print(*screen.table([COLUMNS, *map(cells, rows)], COLUMNS.index("ACTION")), "", sep="\n")
+    lines = [" ".join([*totals(survey.decisions), "Nothing was changed."])]
+    if other_holds:
+        commonest_first = sorted(other_holds, key=lambda cause: (-other_holds[cause], cause))
+        causes = ", ".join(f"{other_holds[cause]:,} {cause}" for cause in commonest_first)
+        lines.append(f"{other_holds.total():,} held for other reasons: {causes}.")
+    if not all(map(folding.is_one_cluster, rows)):
+        lines.append("A row that spans clusters shows its first job. Name an owner or a cluster to see more.")
+    print(*map(screen.wrapped, [*lines, *notes]), sep="\n")
 
 
-def heading(reader: Reader) -> str:
-    scope = "all owners" if reader.owner is None else f"jobs of {plain(reader.owner)}"
-    return f"{reader.queue.title}, {scope}, policy {reader.policy.source}"
+def cells(row: list[Decision]) -> tuple[str, ...]:
+    killed_at = folding.sizes(decision.kill.limit_mb for decision in row if decision.kill)
+    new = folding.sizes(decision.new_mb for decision in row)
+    return folding.ids(row), f"{len(row):,}", folding.owners(row), killed_at, new, row[0].action, folding.why(row)
 
 
-def tally(decisions: list[Decision], noun: str, rest: str) -> str:
+def heading(queue: Queue, policy: Policy, scope: Scope) -> str:
+    whose = "all owners" if scope.owner is None else f"jobs of {printable(scope.owner)}"
+    return f"{queue.title}, {whose}, policy {policy.source}"
+
+
+def totals(decisions: list[Decision]) -> list[str]:
+    sentences = []
+    for resource in RESOURCES:
+        held = [one for one in decisions if one.job.status == HELD and one.job.resource == resource]
+        if held or resource == MEMORY:
+            sentences.append(f"{plural(len(held), 'job')} held for {resource.name}{by_action(held)}.")
+    if idle := [decision for decision in decisions if decision.job.status != HELD]:
+        sentences.append(f"{plural(len(idle), 'idle job')}{by_action(idle)}.")
+    return sentences
+
+
+def by_action(decisions: list[Decision]) -> str:
     actions = Counter(decision.action for decision in decisions)
-    parts = ", ".join(f"{actions[name]:,} to {name}" for name in ("raise", "wait", "leave") if actions[name])
-    return f"{count(len(decisions), noun)}{rest}{': ' if parts else ''}{parts}."
-
-
-def rows(decisions: list[Decision]) -> Iterator[tuple[str, ...]]:
-    """Consecutive jobs of a cluster that fare alike share a row, as 4211.0-49."""
-
-    def cells(one: Decision) -> tuple[str, ...]:
-        rule = f" (rule {one.rule.name})" if one.rule.name and one.rule.enabled else ""
-        return (one.job.owner, size(one.kill.limit_mb if one.kill else 0), size(one.new_mb), one.action, one.why + rule)
-
-    runs = itertools.groupby(enumerate(decisions), lambda at: (at[1].job.cluster, at[1].job.proc - at[0], cells(at[1])))
-    for (_, _, shared), run in runs:
-        first, *rest = (decision.job for _, decision in run)
-        yield (first.id + (f"-{rest[-1].proc}" if rest else ""), *shared)
-
-
-def table(lines: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [min(40, max(map(len, column))) for column in zip(*lines, strict=True)]
-    for line in lines:
-        yield "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
+    parts = ", ".join(f"{actions[action]:,} to {action}" for action in ACTIONS if actions[action])
+    return f": {parts}" if parts else ""

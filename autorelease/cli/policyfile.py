@@ -9,11 +9,11 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from autorelease.condor import classads as ads
+from autorelease.condor import classads
 from autorelease.core.holds import BY_A_PERSON
 from autorelease.core.policy import MemoryHold, Policy, Rule
 from autorelease.errors import BadInput
-from autorelease.units import parse_cap, parse_duration, parse_size, plain
+from autorelease.units import parse_cap, parse_duration, parse_size, printable
 
 MAX_BYTES = 2**20
 USUAL_PLACES = ("~/.config/autorelease/policy.toml", "/etc/autorelease/policy.toml")
@@ -56,6 +56,12 @@ def pattern(value: object) -> re.Pattern[str]:
         raise ValueError(f"{value!r} is not a regular expression: {error}") from None
 
 
+def command(value: object) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(isinstance(word, str) and "\0" not in word for word in value):
+        raise ValueError(f'{value!r} is not a list of words. No shell is used, so write it like ["mail", "-s", "held"]')
+    return tuple(value)
+
+
 def tables(value: object) -> list[dict[str, Any]]:
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
         raise ValueError("start each entry with its heading in double brackets: [[rule]] or [[memory_hold]]")
@@ -73,8 +79,8 @@ SETTINGS: Keys = {
     "check_slots": boolean,
     "raise_siblings": boolean,
 }
-TOP: Keys = {**SETTINGS, "max_releases": whole_number, "rule": tables, "memory_hold": tables}
-RULE: Keys = {**SETTINGS, "name": name, "match": ads.checked}
+TOP: Keys = {**SETTINGS, "max_releases": whole_number, "notify": command, "rule": tables, "memory_hold": tables}
+RULE: Keys = {**SETTINGS, "name": name, "match": classads.checked}
 HOLD: Keys = {"code": hold_code, "subcode": whole_number, "reason": pattern}
 FIELDS = {"min_memory": "min_memory_mb", "max_memory": "max_memory_mb", "max_hold_age": "max_hold_age_s"}
 
@@ -90,12 +96,12 @@ def load_policy(path: str | None) -> Policy:
         with open(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
-            raise BadInput(f"The policy {plain(path)} is over the limit of 1 MB. Is it the right file?")
+            raise BadInput(f"The policy {printable(path)} is over the limit of 1 MB. Is it the right file?")
         return parse_policy(re.sub("\r\n?", "\n", data.decode("utf-8-sig")), path)
     except OSError as error:
         raise BadInput(f"Cannot read the policy {path!r}: {error.strerror}.") from None
     except UnicodeDecodeError:
-        raise BadInput(f"The policy {plain(path)} is not UTF-8 text. Save it as UTF-8.") from None
+        raise BadInput(f"The policy {printable(path)} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def reload_policy(last: Policy) -> Policy:
@@ -117,7 +123,7 @@ def is_there(path: str) -> bool:
 
 
 def parse_policy(text: str, path: str = "policy.toml") -> Policy:
-    source = plain(path)
+    source = printable(path)
     problems: list[str] = []
     top = read_table(parse_toml(text, source), TOP, "", problems)
     default = with_settings(Rule(), top)
@@ -136,19 +142,25 @@ def parse_policy(text: str, path: str = "policy.toml") -> Policy:
         if "code" not in table:
             problems.append(f"memory_hold {index}: code: missing. Give the HoldReasonCode, such as code = 3")
     if problems:
-        raise BadInput(f"The policy {source} cannot be used:" + "".join(f"\n  {plain(one)}" for one in problems))
-    limit = top.get("max_releases", Policy.max_releases)
-    return Policy(default, tuple(rules), tuple(MemoryHold(**hold) for hold in holds), limit, path)
+        raise BadInput(f"The policy {source} cannot be used:" + "".join(f"\n  {printable(one)}" for one in problems))
+    return Policy(
+        default,
+        tuple(rules),
+        tuple(MemoryHold(**hold) for hold in holds),
+        max_releases=top.get("max_releases", Policy.max_releases),
+        notify=top.get("notify", ()),
+        path=path,
+    )
 
 
 def parse_toml(text: str, source: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        found = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(found[1]) - 1] if found else text.rstrip().rpartition("\n")[2]
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
         raise BadInput(
-            f"The policy {source} is not TOML: {error}\n  {plain(line.strip()[:200])}\n"
+            f"The policy {source} is not TOML: {error}\n  {printable(line.strip()[:200])}\n"
             '  Write key = value, once a key. Sizes and times take straight quotes ("64 GB"); true and false '
             "are lower case."
         ) from None

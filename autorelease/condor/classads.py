@@ -1,55 +1,70 @@
 """The only user of classad2: ads in, expressions evaluated.
 
-Its values need care. Undefined is a truthy int equal to 2, Error equals 1, and reading a string that is
-not UTF-8 raises. The functions here hand out plain Python values and do not raise on what an ad holds.
+Its values need care. Undefined is a truthy int equal to 2, Error equals 1, and reading a string that is not UTF-8
+raises. The functions here hand out plain Python values. What an owner wrote can also crash or stall the library,
+so jobs are evaluated only under contain.py.
+
+HTCondor has two syntaxes, which differ in their backslashes. Configuration files, constraints and `condor_q -long`
+use the old one, and pass through `parse_old` or `from_old`. All other expression text here is in the new one.
 """
 
 import contextlib
 import math
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, TypeAlias
 
 import classad2
 
-from autorelease.units import plain
+from autorelease.units import printable
 
 Ad: TypeAlias = Any  # a classad2.ClassAd
 MAX_TEXT = 2000
 NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+OLD_STRING = r'"(?:\\"|[^"])*"'
 
 
 def parse_old(text: str) -> Ad:
     """An ad from `Name = expression` lines, or an empty one if a line does not parse."""
-    return classad2.parseOne(text, classad2.Parser.Old)
+    return classad2.parseNext(text, classad2.Parser.Old) or classad2.ClassAd()
+
+
+def on_one_line(text: str) -> str:
+    """A // comment ends with its line, so it must go before the lines are joined."""
+    without_comments = re.sub(rf"({OLD_STRING}|/\*(?s:.*?)\*/)|//.*", lambda match: match[1] or "", text)
+    return " ".join(without_comments.splitlines()).strip()
 
 
 @lru_cache(maxsize=2048)
-def expression(text: str) -> Any:
-    """In the syntax of configuration files and constraints. Raises ValueError if it does not parse."""
+def from_old(text: str) -> str:
+    """An expression in the new syntax. Raises ValueError if it does not parse."""
     # The parser stops without a word at the first thing that it does not expect, so `Owner = "a"` would be
     # `Owner`. Only a whole expression parses inside both kinds of bracket.
-    ad = parse_old(f"a = ({text})\nb = {{{text}}}\n")
+    line = on_one_line(text)
+    ad = parse_old(f"a = ({line})\nb = {{{line}}}\n")
     if len(ad) != 2:
-        raise ValueError(f"{text!r} is not a ClassAd expression")
-    return ad.lookup("a")
+        raise ValueError(f"{line!r} is not a ClassAd expression")
+    return source(ad, "a")
 
 
 def checked(text: object) -> str:
     """An expression that a person typed, on one line. Raises ValueError with the likely fix."""
     if not isinstance(text, str):
         raise ValueError(f"{text!r} is not a ClassAd expression. Put it in quotes")
-    line = " ".join(text.splitlines()).strip()
-    outside_strings = re.sub(r'"(?:\\"|[^"])*"', "", line)
-    if "'" in outside_strings:  # it would parse, as an attribute's name, and never match
+    line = on_one_line(text)
+    if "'" in re.sub(OLD_STRING, "", line):  # it would parse, as an attribute's name, and never match
         raise ValueError(f'{line!r} has single quotes. ClassAd strings take double ones: Owner == "alice"')
     try:
-        expression(line)
+        from_old(line)
     except ValueError as error:
         raise ValueError(f'{error}. Write it like Owner == "alice" && RequestCpus > 1') from None
     return line
+
+
+@lru_cache(maxsize=2048)
+def expression(text: str) -> Any:
+    return classad2.ExprTree(text)
 
 
 def value(ad: Ad, text: str, target: Ad = None) -> object:
@@ -57,51 +72,74 @@ def value(ad: Ad, text: str, target: Ad = None) -> object:
         return expression(text).eval(ad, target)
     except UnicodeDecodeError:
         return expression(f'replaceAll("[^ -~]", {text}, "?")').eval(ad, target)
-    except (classad2.ClassAdException, OverflowError, OSError, ValueError):  # such as a date out of range
-        return None
+    except (classad2.ClassAdException, OverflowError, OSError, ValueError, SystemError):
+        return None  # such as a date out of range, or a list with a string that is not UTF-8
 
 
 def number(ad: Ad, text: str) -> float | None:
-    found: Any = value(ad, text)
-    return found if type(found) is int or (type(found) is float and math.isfinite(found)) else None
+    result: Any = value(ad, text)
+    return result if type(result) is int or (type(result) is float and math.isfinite(result)) else None
 
 
 def integer(ad: Ad, text: str, default: int = 0) -> int:
-    found = value(ad, text)
-    return found if type(found) is int else default
+    result = value(ad, text)
+    return result if type(result) is int else default
+
+
+def raw_string(ad: Ad, text: str) -> str:
+    result = value(ad, text)
+    return result if type(result) is str else ""
 
 
 def string(ad: Ad, text: str) -> str:
-    found = value(ad, text)
-    return sys.intern(plain(found[:MAX_TEXT])) if type(found) is str else ""
+    """Short enough and plain enough to show."""
+    result = value(ad, text)
+    return printable(result[:MAX_TEXT]) if type(result) is str else ""
 
 
 def is_true(ad: Ad, text: str, target: Ad = None) -> bool:
     """As HTCondor judges a policy or a constraint: a number counts, undefined and error do not."""
-    found = value(ad, text, target)
-    return type(found) in (bool, int, float) and bool(found)
+    result = value(ad, text, target)
+    return type(result) in (bool, int, float) and bool(result)
 
 
 def source(ad: Ad, name: str) -> str:
-    """An attribute's expression as text, in ASCII; empty if the ad lacks it."""
+    """An attribute's expression as text, in ASCII; empty if the ad lacks it. This evaluates nothing."""
     try:
         return repr(ad.lookup(name))
     except (KeyError, UnicodeDecodeError):
         return ""
 
 
-def references(ad: Ad, text: str, *, own: bool) -> set[str]:
+def references(ad: Ad, text: str, *, own: bool) -> frozenset[str]:
     """The lower-case names that an expression reads, however indirectly: in this ad, or in the other."""
     try:
         names = (ad.internalRefs if own else ad.externalRefs)(expression(text))
     except (classad2.ClassAdException, ValueError):
-        return set()
-    return {name.rpartition(".")[2].lower() for name in names if name}
+        return frozenset()
+    return bare_names(tuple(names))
+
+
+@lru_cache(maxsize=256)
+def bare_names(names: tuple[str, ...]) -> frozenset[str]:
+    last_parts = (name.rpartition(".")[2].lower() for name in names)
+    return frozenset(filter(NAME.fullmatch, last_parts))
+
+
+def sources_read(ad: Ad, text: str) -> str:
+    """The source of every attribute that an expression reads in this ad. Where these are equal, so is its value."""
+    return raw_string(ad, listing(references(ad, text, own=True)))
+
+
+@lru_cache(maxsize=256)
+def listing(names: frozenset[str]) -> str:
+    """An expression for the sources of these attributes. One evaluation is quicker than a look-up for each."""
+    return 'strcat(""' + "".join(f', "; {name} = ", unparse({name})' for name in sorted(names)) + ")"
 
 
 @contextlib.contextmanager
-def changed(ad: Ad, values: Mapping[str, object]) -> Iterator[None]:
-    """Try out other values on an ad, then put its own back. That is far cheaper than a copy."""
+def overriding(ad: Ad, values: Mapping[str, object]) -> Iterator[None]:
+    """Try out other values on an ad, then put its own back. That is far cheaper than a copy. None deletes."""
     saved = {name: lookup(ad, name) for name in values}
     try:
         for name, new in values.items():

@@ -1,36 +1,10 @@
-"""Constraints that pick jobs."""
+"""Constraints that pick jobs. The only text of an owner's in any of them is the owner's name, as a string."""
 
-import re
 from collections.abc import Iterable, Sequence
 
-from autorelease.condor import classads as ads
 from autorelease.core.holds import CODES
+from autorelease.core.job import Job
 from autorelease.core.policy import Policy
-from autorelease.errors import BadInput
-
-JOB_ID = re.compile(r"([0-9]{1,9})(?:\.([0-9]{1,9}))?")
-OWNER = re.compile(r"(?![0-9.,-]+$)\w[\w.$-]*(@[\w.-]+)?")
-
-
-def select(words: Sequence[str], constraints: Sequence[str] = ()) -> str:
-    """Jobs that any word names, and that meet every constraint, as with condor_release."""
-    named: dict[str, list[object]] = {}
-    for word in words:
-        if found := JOB_ID.fullmatch(word):
-            if found[2]:
-                key, item = 'strcat(ClusterId, ".", ProcId)', f'"{int(found[1])}.{int(found[2])}"'
-            else:
-                key, item = "ClusterId", str(int(found[1]))
-        elif OWNER.fullmatch(word):
-            key, item = "User" if "@" in word else "Owner", f'"{word}"'
-        else:
-            raise BadInput(f"{word!r} is not a cluster (12), a job id (12.0) or an owner (alice).")
-        named.setdefault(key, []).append(item)
-    try:
-        checked = [ads.checked(text) for text in constraints]
-    except ValueError as error:
-        raise BadInput(f"--constraint: {error}.") from None
-    return all_of(" || ".join(one_of(key, items) for key, items in named.items()), *checked)
 
 
 def one_of(key: str, items: Iterable[object]) -> str:
@@ -39,14 +13,34 @@ def one_of(key: str, items: Iterable[object]) -> str:
 
 
 def all_of(*constraints: str) -> str:
-    return " && ".join(f"({one})" for one in constraints if one) or "true"
+    return " && ".join(f"({constraint})" for constraint in constraints if constraint) or "true"
+
+
+def any_of(*constraints: str) -> str:
+    return " || ".join(f"({constraint})" for constraint in constraints if constraint) or "false"
+
+
+def quoted(text: str) -> str:
+    return '"{}"'.format(text.replace('"', '\\"'))
 
 
 def maybe_killed(policy: Policy) -> str:
-    """Jobs whose hold, or else whose last hold, has a code that memory holds have."""
+    """Jobs whose hold, or else whose last hold, has a code that memory and disk holds have."""
     codes = {*CODES, *(hold.code for hold in policy.memory_holds)}
     return one_of("HoldReasonCode ?: LastHoldReasonCode", sorted(codes))
 
 
 def owned_by(owner: str | None) -> str:
-    return "" if owner is None else 'Owner =?= "{}"'.format(owner.replace('"', '\\"'))
+    return "" if owner is None else f"Owner =?= {quoted(owner)}"
+
+
+def with_ids(jobs: Sequence[Job]) -> str:
+    """These jobs, while they have the status that they had."""
+    table = ";".join(f"j{job.cluster}_{job.proc}={job.status}" for job in jobs)
+    statuses = one_of("JobStatus", {job.status for job in jobs})
+    return f'{statuses} && [{table}][strcat("j", ClusterId, "_", ProcId)] =?= JobStatus'
+
+
+def share_of_jobs(part: int, parts: int) -> str:
+    """One of `parts` even shares. Two primes scatter the ids, whether they are one cluster or a cluster each."""
+    return f"(ClusterId * 7919 + ProcId) % 100003 % {parts} == {part}" if parts > 1 else ""

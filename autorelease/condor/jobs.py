@@ -1,113 +1,125 @@
-"""Job ads to jobs, and the record to and from its attribute."""
+"""Job ads to jobs."""
 
 import math
+import re
+import sys
+from functools import cache
 
-from autorelease.condor import classads as ads
-from autorelease.condor.classads import Ad, integer, number, string
-from autorelease.core.job import HELD, Job, Record
+from autorelease.condor import classads
+from autorelease.condor.classads import Ad, integer, raw_string, string
+from autorelease.condor.record import NO_RECORD, is_newer, read_record
+from autorelease.core.job import HELD, VANILLA, Job
+from autorelease.core.resource import MEMORY, Resource
 from autorelease.units import LARGEST_MB, parse_size
 
-ATTRIBUTES = """
-    ClusterId ProcId Owner JobStatus JobUniverse EnteredCurrentStatus Cmd DAGManJobId ExitCode ExitBySignal
-    RequestMemory MemoryProvisioned MemoryUsage ResidentSetSize_RAW LastRemoteHost LastRemoteWallClockTime
-    RemoteWallClockTime NumHolds HoldReasonCode HoldReasonSubCode HoldReason LastHoldReasonCode LastHoldReasonSubCode
-    LastHoldReason WantAutorelease AutoreleaseMaxMemory Autorelease Managed TransformOnEvict FERMIHTC_AutoRelease
+COMMON = """
+    ClusterId ProcId Owner JobStatus JobUniverse EnteredCurrentStatus Cmd DAGManJobId ImageSize_RAW LastRemoteHost
+    LastRemotePool RemoteHost NumHolds HoldReasonCode HoldReasonSubCode HoldReason LastHoldReasonCode
+    LastHoldReasonSubCode LastHoldReason WantAutorelease Managed TransformOnEvict FERMIHTC_AutoRelease
+    AutoreleaseRetries
 """.split()
 
-RECORD_VERSION = 1
-RECORD_FIELDS = ("Hold", "Retry", "First", "From", "To", "Slot")
-NO_RECORD = Record()
-
-# A job's state, as digits only: no owner's text ever reaches a constraint. It is evaluated here when the
-# job is read, and again by the schedd at each write. The request comes last. For the dots, see apply.guard.
-STAMP = "strcat({})".format(
-    ', "/", '.join(
-        f"ifThenElse(isInteger({part}), {part}, -1)"
-        for part in (".JobStatus", ".NumHolds", ".HoldReasonCode", "ceiling(.RequestMemory)")
-    )
-)
-MANAGER = """
-    ifThenElse(Managed =?= "External", "a job router",
-    ifThenElse(stringListIMember("RequestMemory", TransformOnEvict) =?= true, "its own retry_request_memory",
-    ifThenElse((FERMIHTC_AutoRelease || false) =?= true, "FERMIHTC_AutoRelease", "")))
-""".replace("\n", "")
 # Unquoted, `no` is the name of an attribute and so undefined. Whatever is not plainly a yes opts out.
+# The site snippets have this same text, so it has nothing that a configuration file would expand or unescape.
 WANTED = (
-    "(WantAutorelease || false) =?= true || "
-    r'regexp("^\W*(|undefined|true|yes|on)\W*$", unparse(WantAutorelease), "i")'
+    '(unparse(WantAutorelease) == "" || (WantAutorelease || false) =?= true'
+    ' || !regexp("[a-z0-9]", replace("undefined|true|yes|on", unparse(WantAutorelease), "", "if"), "i"))'
 )
-SUCCEEDED = "JobStatus =?= 4 && (ExitCode ?: 0) =?= 0 && ExitBySignal =!= true"
+MANAGER = (
+    'Managed =?= "External" ? "a job router" : (FERMIHTC_AutoRelease || false) =?= true ? "FERMIHTC_AutoRelease" : ""'
+)
+MOVES_WITH_EACH_RUN = re.compile(r"usage|residentset|imagesize|^num|count$|^last|hold|provisioned|^match_")
 
 
-def read_job(ad: Ad) -> Job:
+@cache
+def attributes(resource: Resource) -> list[str]:
+    """What read_job reads."""
+    own = [resource.request, resource.provisioned, resource.usage, resource.usage_kb, resource.record]
+    native = [f"{prefix}{resource.request}" for prefix in ("Retry", "Max", "TransformBody_")]
+    return [*COMMON, *own, resource.owner_cap, *native]
+
+
+def read_job(ad: Ad, resource: Resource = MEMORY) -> Job:
     """What is often missing has a default in its expression, since the bindings are slow to return Undefined."""
     status = integer(ad, "JobStatus")
     hold = "HoldReason" if status == HELD else "LastHoldReason"
-    run_seconds = number(ad, "LastRemoteWallClockTime ?: RemoteWallClockTime")
+    rounded_usage_mb = megabytes(ad, f"{resource.usage} ?: 0", resource.per_mb)
+    has_record = classads.is_true(ad, f"isClassAd({resource.record})")
+    native_rungs = read_native_rungs(ad, resource)
     return Job(
         cluster=integer(ad, "ClusterId"),
         proc=integer(ad, "ProcId"),
-        owner=string(ad, "Owner"),
+        owner=sys.intern(string(ad, "Owner")),
         status=status,
-        universe=integer(ad, "JobUniverse", 5),
+        resource=resource,
+        universe=integer(ad, "JobUniverse", VANILLA),
         since=integer(ad, "EnteredCurrentStatus"),
-        request_mb=megabytes(ad, "RequestMemory"),
-        provisioned_mb=megabytes(ad, "MemoryProvisioned"),
-        # The schedd rounds MemoryUsage up: 1003 MB reads 1221.
-        usage_mb=megabytes(ad, "(ResidentSetSize_RAW ?: 0) / 1024.0") or megabytes(ad, "MemoryUsage ?: 0"),
-        run_seconds=None if run_seconds is None else int(run_seconds),
-        host=string(ad, 'splitSlotName(LastRemoteHost ?: "")[1]'),
-        num_holds=integer(ad, "NumHolds"),
-        code=integer(ad, f"{hold}Code"),
-        subcode=integer(ad, f"{hold}SubCode"),
-        message=string(ad, hold),
-        opted_out=not ads.is_true(ad, WANTED),
-        owner_cap_mb=read_owner_cap(ad),
-        manager=string(ad, MANAGER),
-        record=read_record(ad),
-        executable=string(ad, "Cmd"),
+        executable=sys.intern(string(ad, "Cmd")),
         dag=max(0, integer(ad, "DAGManJobId ?: 0")),
-        succeeded=ads.is_true(ad, SUCCEEDED),
-        stamp=string(ad, STAMP),
+        request_mb=megabytes(ad, resource.request, resource.per_mb),
+        request_seen=integer(ad, f"ceiling({resource.request})", -1),
+        request_moves=request_moves(ad, resource),
+        provisioned_mb=megabytes(ad, f"{resource.provisioned} ?: 0", resource.per_mb),
+        usage_mb=megabytes(ad, f"{resource.usage_kb} ?: 0", 1024) or rounded_usage_mb,
+        rounded_usage_mb=rounded_usage_mb,
+        image_mb=megabytes(ad, "ImageSize_RAW ?: 0", 1024),
+        host=sys.intern(string(ad, 'splitSlotName(LastRemoteHost ?: "")[1]')),
+        flocked=bool(raw_string(ad, 'LastRemotePool ?: ""')),
+        has_shadow=bool(raw_string(ad, "unparse(RemoteHost)")),
+        num_holds=integer(ad, "NumHolds ?: 0"),
+        code=integer(ad, f"{hold}Code ?: 0"),
+        subcode=integer(ad, f"{hold}SubCode ?: 0"),
+        message=sys.intern(string(ad, f'{hold} ?: ""')),
+        opted_out=not classads.is_true(ad, WANTED),
+        owner_cap_mb=read_owner_cap(ad, resource),
+        manager=f"its own retry_request_{resource.name}" if native_rungs is None else string(ad, MANAGER),
+        native_rungs=native_rungs or (),
+        native_retries=max(0, integer(ad, "AutoreleaseRetries ?: 0")) if resource == MEMORY else 0,
+        record=read_record(ad, resource.record) if has_record else NO_RECORD,
+        newer_record=has_record and is_newer(ad, resource.record),
     )
 
 
-def megabytes(ad: Ad, text: str) -> int:
+def identify(ad: Ad) -> Job:
+    """Which job this is, from what the schedd alone sets."""
+    return Job(integer(ad, "ClusterId"), integer(ad, "ProcId"), string(ad, "Owner"), integer(ad, "JobStatus"))
+
+
+def megabytes(ad: Ad, text: str, per_mb: int = 1) -> int:
     """A size, rounded up; 0 if there is none. A size given to condor_qedit in quotes is a string: "8GB"."""
-    found = ads.value(ad, text)
-    if type(found) is str:
-        try:
-            return parse_size(found)
-        except ValueError:
-            return 0
-    if (type(found) is int or type(found) is float) and found > 0:
-        return math.ceil(min(found, LARGEST_MB))
-    return 0
+    amount = classads.value(ad, text)
+    if type(amount) is int or type(amount) is float:
+        return math.ceil(min(amount / per_mb, LARGEST_MB)) if amount > 0 else 0
+    if type(amount) is not str:
+        return 0
+    try:
+        return math.ceil(parse_size(amount) / (per_mb if amount.strip().isdigit() else 1))
+    except ValueError:
+        return 0
 
 
-def read_owner_cap(ad: Ad) -> int | None:
-    if ads.source(ad, "AutoreleaseMaxMemory") in ("", "undefined"):
+def request_moves(ad: Ad, resource: Resource) -> bool:
+    if raw_string(ad, f"unparse({resource.request})").isdigit():
+        return False
+    return any(map(MOVES_WITH_EACH_RUN.search, classads.references(ad, resource.request, own=True)))
+
+
+def read_owner_cap(ad: Ad, resource: Resource) -> int | None:
+    if raw_string(ad, f"unparse({resource.owner_cap})") in ("", "undefined"):
         return None
-    return megabytes(ad, "AutoreleaseMaxMemory")
+    return megabytes(ad, resource.owner_cap, resource.per_mb)
 
 
-def read_record(ad: Ad) -> Record:
-    """Whatever is missing, negative or of the wrong type reads as if it had never been written."""
-    if not ads.is_true(ad, "isClassAd(Autorelease)"):
-        return NO_RECORD
-    found = (integer(ad, f"Autorelease.{field}", -1) for field in RECORD_FIELDS)
-    return Record(*(min(max(one, least), LARGEST_MB) for one, least in zip(found, NO_RECORD, strict=True)))
+def read_native_rungs(ad: Ad, resource: Resource) -> tuple[int, ...] | None:
+    """The sizes that retry_request_memory would try, in order. None if it has some that cannot be told.
 
-
-def record_text(record: Record, token: str) -> str:
-    fields = "".join(f"{name} = {value}; " for name, value in zip(RECORD_FIELDS, record, strict=True))
-    return f'[ Version = {RECORD_VERSION}; {fields}Pass = "{token}" ]'
-
-
-def raised_stamp(job: Job, new_mb: int) -> str:
-    """The job's stamp once its request, and nothing else, has changed."""
-    return f"{job.stamp.rpartition('/')[0]}/{new_mb}"
-
-
-def stamped_request(stamp: str) -> int:
-    return int(stamp.rpartition("/")[2] or -1)
+    condor_submit stores several as a list, an increase as its ceiling, and a single one in a transform's text.
+    """
+    request = resource.request
+    if request.lower() not in re.split("[ ,]+", raw_string(ad, 'TransformOnEvict ?: ""').lower()):
+        return ()
+    listed = range(min(integer(ad, f"size(Retry{request})"), 100))
+    single = re.findall(rf"\bSET {request} (\d{{1,15}})$", raw_string(ad, f"TransformBody_{request}"))
+    texts = [*(f"Retry{request}[{index}]" for index in listed), f"Max{request}", *single]
+    rungs = {megabytes(ad, text, resource.per_mb) for text in texts} - {0}
+    return tuple(sorted(rungs)) or None

@@ -1,64 +1,74 @@
-"""Reads jobs from a schedd or a saved queue, with all that a decision about them needs."""
+"""What the commands ask of a queue, whether it is a live schedd or a saved file."""
 
-import time
+import itertools
+from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
+from typing import NamedTuple, Protocol, TypeVar
 
-from autorelease.cli.logs import progress
-from autorelease.condor import classads as ads
-from autorelease.condor import jobs as jobads
-from autorelease.condor import whatif as probe
-from autorelease.condor.saved import SavedQueue
-from autorelease.condor.schedd import Schedd
-from autorelease.condor.slots import Slots
-from autorelease.core.job import Job, Site
-from autorelease.core.policy import Policy
-from autorelease.errors import CondorError
+from autorelease.condor.classads import Ad
+from autorelease.core.probe import Site
+
+PAGE = 7000  # ads in memory at once, at about 5 KB each
+WHOLE_PAGE = 1000  # the same for whole ads
+
+T = TypeVar("T")
 
 
-class Reader:
-    def __init__(self, queue: Schedd | SavedQueue, policy: Policy) -> None:
-        self.queue, self.policy = queue, policy
-        self.schedd = None if isinstance(queue, SavedQueue) else queue
-        self.now = queue.now if isinstance(queue, SavedQueue) else int(time.time())
-        self.slots = Slots(queue.slots)
-        self.errors: list[str] = []
+class History(NamedTuple):
+    pages: Iterator[list[Ad]]
+    begins: int | None  # how far back it is known to reach; None if it is empty
+    limit: str = ""  # why it may stop short of what the schedd has
+
+
+def in_pages(items: Iterator[T], size: int = PAGE) -> Iterator[list[T]]:
+    while page := list(itertools.islice(items, size)):
+        yield page
+
+
+class Queue(Protocol):
+    """An ad comes with the attributes in `names` and those that they refer to; with no names, it comes whole."""
 
     @property
-    def problems(self) -> list[str]:
-        """What could not be read. Jobs that depend on it wait, and the command exits 1."""
-        return self.errors + ([str(self.slots.error)] if self.slots.error else [])
+    def name(self) -> str: ...
 
-    @cached_property
-    def site(self) -> Site:
-        try:
-            return self.queue.site()
-        except CondorError as error:
-            self.errors.append(f"The schedd's settings could not be read. {error}")
-            return Site(known=False)
+    @property
+    def title(self) -> str: ...
 
-    @cached_property
+    @property
+    def now(self) -> int:
+        """The time at which the queue was as it is read."""
+
+    @property
+    def caveats(self) -> list[str]:
+        """What a reader should know about how little can be seen."""
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The jobs that a query had to pass over, and why."""
+
+    def site(self) -> Site: ...
+
     def owner(self) -> str | None:
-        """Whose jobs we may change: None for everyone's."""
-        if self.schedd is None:
-            return None
-        user = self.schedd.user()
-        name = user.partition("@")[0]
-        return None if {user, name} & set(self.site.superusers) else name
+        """Whose jobs this user may change: None for everyone's."""
 
-    def jobs(self, constraint: str, *extra: str) -> Iterator[tuple[Job, probe.AdProbe]]:
-        """A page at a time: keep the job, but drop its probe, which holds the page."""
-        if not (total := self.queue.count(constraint)):
-            return
-        if not self.slots.slot_names and any(rule.check_slots for rule in self.policy.enabled_rules):
-            self.slots.load()
-        site, done, clock = self.site, 0, int(time.time())  # expressions call time(), in a saved queue too
-        texts = [*site.release, *site.hold, *site.remove, *(rule.match for rule in self.policy.rules)]
-        # The schedd adds whatever these attributes refer to.
-        names = {*jobads.ATTRIBUTES, *probe.ATTRIBUTES, *ads.NAME.findall(" ".join([*texts, *self.slots.job_names]))}
-        for page in self.queue.pages(constraint, [*names, *extra], total):
-            for ad in page:
-                yield jobads.read_job(ad), probe.AdProbe(ad, page, site, self.slots, clock)
-            done += len(page)
-            progress("Reading", done, total)
-            page.clear()
+    def slots(self, constraint: str, names: list[str]) -> list[Ad]: ...
+
+    def count(self, constraint: str) -> Counter[int]:
+        """By JobStatus."""
+
+    def tally(self, constraint: str, name: str) -> Counter[str]:
+        """By the text of an attribute. The constraint may read only that, Owner and JobStatus."""
+
+    def clusters(self, constraint: str, names: list[str]) -> list[Ad]:
+        """The ads of clusters, which count their idle, running and held jobs."""
+
+    def query(self, constraint: str, names: list[str], limit: int = -1) -> list[Ad]: ...
+
+    def pages(self, constraint: str, names: list[str], total: int) -> Iterator[list[Ad]]:
+        """The same in pages of about PAGE, given about how many there are."""
+
+    def history(self, constraint: str, names: list[str], limit: int, until: str | None = None) -> list[Ad]:
+        """Newest first, stopping at `limit` matches or at the first record for which `until` is true."""
+
+    def history_since(self, since: int, constraint: str, names: list[str]) -> History:
+        """All of it, in pages. They may have jobs that fail the constraint too."""

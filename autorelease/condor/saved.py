@@ -1,109 +1,173 @@
-"""A queue that condor_q saved to a file. It answers the same queries as a schedd, and takes no writes."""
+"""A queue or a history that was saved to a file. It answers the same queries as a schedd, and takes no writes."""
 
-import json
+import itertools
+import marshal
 import os
-import re
 import sys
+import tempfile
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
-from autorelease.condor import classads as ads
+from autorelease.condor import classads, jobs
+from autorelease.condor.adfiles import AdFile, Attributes, literal, projected, words_in
 from autorelease.condor.classads import Ad
-from autorelease.core.job import Site
+from autorelease.condor.constraints import all_of
+from autorelease.condor.contain import Skip, evaluate_each
+from autorelease.condor.queue import PAGE, History, in_pages
+from autorelease.core.job import COMPLETED, HELD, REMOVED
+from autorelease.core.probe import Site
 from autorelease.errors import BadInput
-from autorelease.units import plain
+from autorelease.units import plural, printable
 
-MAX_BYTES = 500 * 2**20
-BANNER = re.compile(r"^[ \t]*(-- |#|Total for |\d+ jobs; ).*", re.MULTILINE)
-BETWEEN_JSON = re.compile(r"[\s,]*")
-ADVICE = "Save the queue with: condor_q -allusers -held -long > FILE"
+MAX_MB = 500
+ADVICE = "Save the queue with condor_q -allusers -long > FILE, or the history with condor_history -long > FILE."
+UNCHECKED = "A saved queue: neither the slots nor the site's settings were checked."
+IDENTITY = ["clusterid", "procid", "jobstatus", "owner"]
 
 
 class SavedQueue:
-    def __init__(self, path: str) -> None:
-        self.name = "standard input" if path == "-" else plain(path)
-        self.title = f"Saved queue {self.name}"
+    """The file is read once. What may be needed of each ad goes to a temporary file, so memory stays flat."""
+
+    def __init__(self, path: str, texts: Iterable[str], max_mb: int = MAX_MB) -> None:
+        """`texts` names every attribute that a query may read."""
+        self.name = "standard input" if path == "-" else printable(path)
+        self.names = [*IDENTITY, *set(words_in(" ".join(texts)))]
+        self.spool, self.size = tempfile.TemporaryFile(), 0  # noqa: SIM115
+        self.statuses, self.schedds, self.unjudged = Counter[int](), set[str](), 0
+        self.saved_at = self.newest = 0
+        self.oldest: int | None = None  # of the finished jobs
+        self.left_out: dict[str, str] = {}
         try:
-            self.ads = parse(read(path))
+            self.read(path, max_mb)
         except OSError as error:
             raise BadInput(f"Cannot read {self.name}: {error.strerror}.") from None
         except (ValueError, OverflowError, RecursionError) as error:
-            raise BadInput(f"Cannot read job ads from {self.name}: {plain(str(error))}. {ADVICE}") from None
-        # Holds are as old as they were when the queue was saved.
-        self.now = max((ads.integer(ad, "ServerTime") for ad in self.ads), default=0) or int(time.time())
+            raise BadInput(f"Cannot read job ads from {self.name}: {printable(str(error))}. {ADVICE}") from None
+
+    def read(self, path: str, max_mb: int) -> None:
+        where = sys.stdin.fileno() if path == "-" else path
+        with open(where, encoding="utf-8-sig", errors="replace", newline="\n") as file:
+            too_large = ValueError(f"it is over the limit of {max_mb:,} MB")
+            if os.fstat(file.fileno()).st_size > max_mb * 2**20:
+                raise too_large
+            ad_file = AdFile(file)
+            self.to_ad = ad_file.to_ad
+            for attributes in ad_file:
+                self.take(attributes)
+                if self.spool.tell() > max_mb * 2**20:  # a pipe has no size
+                    raise too_large
+        if not self.size and path != "-":
+            raise ValueError("it is empty, as when no job is held")
+        if self.unjudged and self.unjudged == self.statuses[HELD]:
+            raise ValueError("its held jobs lack HoldReasonCode or HoldReason, so their holds cannot be told apart")
+
+    def take(self, attributes: Attributes) -> None:
+        self.size += 1
+        cluster, proc, status = (literal(attributes, name) for name in IDENTITY[:3])
+        if min(cluster, proc, status) < 0:
+            kind = str(attributes.get("mytype", "Job")).strip(' "\r')
+            name = "ClusterId" if cluster < 0 else "ProcId" if proc < 0 else "JobStatus"
+            raise ValueError(f"ad {self.size} has no {name}" if kind == "Job" else f"ad {self.size} is a {kind} ad")
+        self.statuses[status] += 1
+        self.unjudged += status == HELD and not tells_its_hold(attributes)
+        self.saved_at = max(self.saved_at, literal(attributes, "servertime"))
+        since = min(literal(attributes, "enteredcurrentstatus"), int(time.time()))
+        self.newest = max(self.newest, since)
+        if status in (COMPLETED, REMOVED) and since > 0:
+            self.oldest = min(self.oldest or since, since)
+        if "globaljobid" in attributes and len(self.schedds) < 10:
+            self.schedds.add(printable(str(attributes["globaljobid"]).strip(' "').partition("#")[0]))
+        kept = marshal.dumps(projected(attributes, self.names))
+        self.spool.write(len(kept).to_bytes(4) + kept)
+
+    @property
+    def is_history(self) -> bool:
+        return self.size > 0 and self.statuses[COMPLETED] + self.statuses[REMOVED] == self.size
+
+    @property
+    def title(self) -> str:
+        return f"Saved {'history' if self.is_history else 'queue'} {self.name}"
+
+    @property
+    def now(self) -> int:
+        """Holds are as old as they were when the queue was saved. A history is as old as its newest record."""
+        return max(self.saved_at, self.newest) if self.saved_at or self.is_history else int(time.time())
+
+    @property
+    def caveats(self) -> list[str]:
+        notes = []
+        if self.unjudged:
+            notes.append(f"{plural(self.unjudged, 'held job')} lack HoldReasonCode or HoldReason. {ADVICE}")
+        if len(self.schedds) > 1:
+            notes.append(f"These jobs are from {', '.join(sorted(self.schedds))}, so one id may stand for several.")
+        if self.is_history:
+            notes.append("These jobs have all left the queue. For a history, use report --ads.")
+        if not self.size:
+            notes.append("Standard input was empty, as it is when condor_q finds no job.")
+        return [*notes, UNCHECKED]
 
     def site(self) -> Site:
         return Site()
 
-    def slots(self, names: list[str]) -> list[Ad]:
+    def owner(self) -> None:
+        return None
+
+    def slots(self, constraint: str, names: list[str]) -> list[Ad]:
+        return []
+
+    def history(self, constraint: str, names: list[str], limit: int, until: str | None = None) -> list[Ad]:
+        """Finished jobs are in the file with the rest."""
+        return []
+
+    def history_since(self, since: int, constraint: str, names: list[str]) -> History:
+        return History(iter(()), self.oldest)
+
+    def count(self, constraint: str) -> Counter[int]:
+        return Counter(literal(attributes, "jobstatus") for attributes in self.matching(constraint))
+
+    def tally(self, constraint: str, name: str) -> Counter[str]:
+        return Counter(str(attributes.get(name.lower(), "")).strip() for attributes in self.matching(constraint))
+
+    def clusters(self, constraint: str, names: list[str]) -> list[Ad]:
+        """condor_q saves none."""
         return []
 
     def query(self, constraint: str, names: list[str], limit: int = -1) -> list[Ad]:
-        return [ad for ad in self.ads if ads.is_true(ad, constraint)]
-
-    def count(self, constraint: str) -> int:
-        return len(self.query(constraint, []))
+        chosen = itertools.islice(self.matching(constraint), None if limit < 0 else limit)
+        return [self.parsed(attributes, names) for attributes in chosen]
 
     def pages(self, constraint: str, names: list[str], total: int) -> Iterator[list[Ad]]:
-        yield self.query(constraint, names)
+        return in_pages(self.parsed(attributes, names) for attributes in self.matching(constraint))
 
-
-def read(path: str) -> str:
-    with open(sys.stdin.fileno() if path == "-" else path, "rb") as file:
-        too_large = os.fstat(file.fileno()).st_size > MAX_BYTES
-        data = b"" if too_large else file.read(MAX_BYTES + 1)
-    if too_large or len(data) > MAX_BYTES:
-        raise ValueError("it is over the limit of 500 MB")
-    return data.decode("utf-8-sig", errors="replace")
-
-
-def parse(text: str) -> list[Ad]:
-    if "\0" in text:
-        raise ValueError("it is not UTF-8 text; it may be UTF-16 or compressed")
-    text = BANNER.sub("", text.replace("\r\n" if "\n" in text else "\r", "\n"))
-    if not text.strip():
-        raise ValueError("it is empty, as when no job is held")
-    found = list(json_ads(text) if text.lstrip()[0] in "[{" else long_ads(text))
-    for index, ad in enumerate(found, 1):
-        for name in ("ClusterId", "ProcId", "JobStatus"):
-            if ads.integer(ad, name, -1) < 0:
-                kind = ads.string(ad, "MyType") or "Job"
-                raise ValueError(f"ad {index} has no {name}" if kind == "Job" else f"ad {index} is a {kind} ad")
-    return found
-
-
-def json_ads(text: str) -> Iterator[Ad]:
-    """An array of ads, an ad a line, or an array for each schedd."""
-    decoder, at = json.JSONDecoder(strict=False), 0
-    while (gap := BETWEEN_JSON.match(text, at)) and gap.end() < len(text):
+    def parsed(self, attributes: Attributes, names: list[str]) -> Ad:
         try:
-            found, at = decoder.raw_decode(text, gap.end())
-        except json.JSONDecodeError as error:
-            raise ValueError(f"its JSON is broken or cut short at line {error.lineno}: {error.msg}") from None
-        for item in found if isinstance(found, list) else [found]:
-            if not isinstance(item, dict):
-                raise ValueError(f"its JSON holds {str(item)[:40]!r} where an ad should be")
-            yield ads.from_json(item)
+            return self.to_ad(projected(attributes, [*IDENTITY, *map(str.lower, names)]) if names else attributes)
+        except (ValueError, OverflowError) as error:
+            job = f"{literal(attributes, 'clusterid')}.{literal(attributes, 'procid')}"
+            raise BadInput(f"Cannot read job {job} from {self.name}: {printable(str(error))}. {ADVICE}") from None
+
+    def matching(self, constraint: str) -> Iterator[Attributes]:
+        text, names = classads.from_old(all_of(constraint)), words_in(constraint) or IDENTITY
+        for page in in_pages(self.spooled(), PAGE // 4):
+            ads = [self.parsed(attributes, names) for attributes in page]
+            verdicts = evaluate_each(ads, lambda ad: classads.is_true(ad, text))
+            for attributes, ad, verdict in zip(page, ads, verdicts, strict=True):
+                if isinstance(verdict, Skip):
+                    self.left_out[jobs.identify(ad).id] = verdict.why
+                elif verdict:
+                    yield attributes
+
+    def spooled(self) -> Iterator[Attributes]:
+        """By offset, so that a query may be made in the midst of another."""
+        self.spool.flush()
+        at = 0
+        for _ in range(self.size):
+            length = int.from_bytes(os.pread(self.spool.fileno(), 4, at))
+            yield marshal.loads(os.pread(self.spool.fileno(), length, at + 4))
+            at += 4 + length
 
 
-def long_ads(text: str) -> Iterator[Ad]:
-    lines: list[str] = []
-    for number, line in enumerate([*text.split("\n"), ""], 1):
-        name, equals, _ = (line := line.strip()).partition("=")
-        if equals and ads.NAME.fullmatch(name.strip()):
-            lines.append(line)
-        elif line:
-            raise ValueError(f"line {number} is not `Name = value`: {line[:60]!r}")
-        elif lines:
-            ad = ads.parse_old("\n".join(lines) + "\n")
-            if len(ad) < len(lines):
-                raise ValueError(fault_in(lines, number - len(lines)))
-            yield ad
-            lines = []
-
-
-def fault_in(lines: list[str], first: int) -> str:
-    for number, line in enumerate(lines, first):
-        if not ads.parse_old(f"{line}\n"):
-            return f"line {number} is broken or cut short: {line[:60]!r}"
-    return f"the ad at line {first} sets an attribute twice; a blank line must part one ad from the next"
+def tells_its_hold(attributes: Attributes) -> bool:
+    has_subcode = literal(attributes, "holdreasonsubcode") > 0
+    return "holdreasoncode" in attributes and ("holdreason" in attributes or has_subcode)

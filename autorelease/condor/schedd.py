@@ -1,59 +1,64 @@
-"""The only user of htcondor2 and tenacity: query, edit, release.
+"""A live schedd and its collector: query, edit, release.
 
-A call can block for minutes with the GIL held, and only killing the process ends it: see worker.py.
+A call can block for minutes with the GIL held, and only killing the process ends it: see agent/deadline.py.
 """
 
 import contextlib
 import os
 import pwd
-import re
-import warnings
+import random
+import time
+from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import Any, TypeVar
 
-import structlog
 import tenacity
 
-from autorelease.condor import classads as ads
+from autorelease.condor import bindings, classads, site
 from autorelease.condor.classads import Ad
-from autorelease.condor.constraints import all_of
-from autorelease.core.job import Site
+from autorelease.condor.constraints import all_of, share_of_jobs
+from autorelease.condor.queue import PAGE, History, in_pages
+from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING
+from autorelease.core.probe import Site
 from autorelease.errors import CondorError, Refused
-from autorelease.units import plain
+from autorelease.units import divide_up, printable
 
 T = TypeVar("T")
-PAGE = 7000  # ads in memory at once, at about 5 KB each
-HISTORY_PAGE = 15000  # smaller ads, and each page scans the whole history
-CONFIG = os.environ.get("CONDOR_CONFIG", "ONLY_ENV")
-UNREADABLE = CONFIG != "ONLY_ENV" and not CONFIG.rstrip().endswith("|") and not os.access(CONFIG, os.R_OK)
-log = structlog.get_logger()
+Doing = Callable[[str], AbstractContextManager[None]]
+MOST_REMOTE_RECORDS = 25_000  # they come all at once, at about 4 KB each
+STATUS_NAMES = {IDLE: "Idle", REMOVED: "Removed", COMPLETED: "Completed", HELD: "Held"}
 
 
 class Schedd:
-    """A live schedd and its collector. `waiting_on` is told which daemon each call is about to wait for."""
+    """A Queue that also takes writes. Each call is made inside `doing`, which is told what it waits on."""
 
-    def __init__(self, name: str | None, pool: str | None, waiting_on: Callable[[str], None]) -> None:
-        if UNREADABLE:
-            raise CondorError(f"No HTCondor configuration: CONDOR_CONFIG is {CONFIG!r}, which cannot be read.")
-        self.wanted, self.pool, self.waiting_on = name, pool, waiting_on
-        self.condor = import_bindings()
-        self.name = plain(name or "")
-        self.collector = f"the collector {plain(pool or self.condor.param.get('COLLECTOR_HOST', ''))}".strip()
+    def __init__(self, name: str | None, pool: str | None, doing: Doing = lambda _: nullcontext()) -> None:
+        self.wanted, self.pool, self.doing = name, pool, doing
+        self.condor = bindings.import_bindings(configured=True)
+        self.name = printable(name or "")
+        self.collector = f"the collector {printable(pool or self.condor.param.get('COLLECTOR_HOST', ''))}".strip()
         self.location: Ad = None
-        self.title = ""
+        self.now = int(time.time())
+        self.caveats: list[str] = []
+        self.left_out: dict[str, str] = {}
+
+    @property
+    def title(self) -> str:
+        return f"Schedd {self.name}"
 
     def locate(self) -> Ad:
         """Looked up again after any failure: a restarted schedd may have a new address."""
         if self.location is None:
             kind, collector = self.condor.DaemonType.Schedd, self.condor.Collector(self.pool)
             if self.wanted or self.pool:
-                found = self.call(self.collector, lambda: collector.locateAll(kind))
-                self.location = self.choose({ads.string(ad, "Name"): ad for ad in found})
+                schedds = self.call(self.collector, lambda: collector.locateAll(kind))
+                self.location = self.choose({classads.string(ad, "Name"): ad for ad in schedds})
             else:
-                self.waiting_on(f"{self.collector}, to find the local schedd")  # if it left no address file
-                self.location = collector.locate(kind)
-            self.name = ads.string(self.location, "Name")
-            self.title = f"Schedd {self.name}"
+                with self.doing(f"waiting on {self.collector}, to find the local schedd"):  # with no address file
+                    self.location = collector.locate(kind)
+            self.name = classads.string(self.location, "Name")
         return self.location
 
     def choose(self, schedds: dict[str, Ad]) -> Ad:
@@ -72,72 +77,136 @@ class Schedd:
             retry=tenacity.retry_if_exception_type(self.condor.HTCondorException),
             wait=tenacity.wait_random_exponential(multiplier=0.5, max=2),
             stop=tenacity.stop_after_attempt(4) | tenacity.stop_after_delay(15),
-            before=lambda _: self.waiting_on(daemon),
-            before_sleep=lambda state: log.debug("retrying", daemon=daemon, attempt=state.attempt_number),
             reraise=True,
         )
         try:
-            return retrying(attempt)
+            with self.doing(f"waiting on {daemon}"):
+                return retrying(attempt)
         except self.condor.HTCondorException as error:
             raise CondorError(
-                f"Cannot reach {daemon}: {plain(str(error)).rstrip('.')}. "
+                f"Cannot reach {daemon}: {printable(str(error)).rstrip('.')}. "
                 "Check that it is running, and that condor_q and condor_status work from here."
             ) from None
 
-    def ask(self, request: Callable[[Any], T]) -> T:
+    def ask(self, request: Callable[[Any], T], purpose: str = "") -> T:
         def attempt() -> T:
             try:
                 schedd = self.condor.Schedd(self.locate())
-                self.waiting_on(f"the schedd {self.name}")
-                return request(schedd)
+                with self.doing(f"waiting on the schedd {self.name}{purpose}"):
+                    return request(schedd)
             except self.condor.HTCondorException:
                 self.location = None
                 if os.environ.get("CONDOR_CONFIG") == os.devnull and not self.pool:
-                    raise no_configuration() from None
+                    raise bindings.no_configuration() from None
                 raise
 
         return self.call(f"the schedd {self.name}" if self.name else "the local schedd", attempt)
 
-    def site(self) -> Site:
-        return self.ask(lambda _: read_site(self.condor.RemoteParam(self.location)))
+    def settings(self, read: Callable[[site.Settings], T]) -> T:
+        return self.ask(lambda _: read(site.Settings(self.condor.RemoteParam(self.location))))
 
+    def site(self) -> Site:
+        return self._site_and_superusers[0]
+
+    @cached_property
+    def _site_and_superusers(self) -> tuple[Site, set[str]]:
+        def read(settings: site.Settings) -> tuple[Site, set[str]]:
+            if maps := site.user_map_settings(settings):
+                bindings.configure(self.condor, maps)
+            version = classads.string(self.location, "CondorVersion")
+            return site.read_site(settings, version, has_user_maps=maps is not None), site.superusers(settings)
+
+        try:
+            return self.settings(read)
+        except CondorError as error:
+            self.count("false")  # raises in turn if the schedd is down
+            return Site(problem=f"The schedd's settings could not be read. {error}"), {"root", "condor"}
+
+    @cached_property
     def user(self) -> str:
         """Who the schedd takes us for. The 24.0 bindings cannot ask, nor can someone who may only read."""
         with contextlib.suppress(AttributeError, KeyError, self.condor.HTCondorException):
-            return str(self.condor.ping(self.locate(), "WRITE")["MyRemoteUserName"])
+            with bindings.authenticating(self.condor), self.doing(f"waiting on the schedd {self.name}"):
+                name = str(self.condor.ping(self.locate(), "WRITE")["MyRemoteUserName"])
+            if not name.endswith("@unmapped"):
+                return name
         with contextlib.suppress(KeyError):
             return pwd.getpwuid(os.geteuid()).pw_name
         return str(os.geteuid())
 
+    def owner(self) -> str | None:
+        superusers, name = self._site_and_superusers[1], self.user.partition("@")[0]
+        return None if {self.user, name} & superusers else name
+
     def query(self, constraint: str, names: list[str], limit: int = -1, option: str = "Default") -> list[Ad]:
         opts = self.condor.QueryOpt[option]
-        return self.ask(lambda schedd: schedd.query(constraint, names, limit=limit, opts=opts))  # type: ignore[no-any-return]
+        return self.ask(lambda schedd: list(schedd.query(constraint, names, limit=limit, opts=opts)))
 
-    def count(self, constraint: str) -> int:
-        return sum(ads.integer(ad, "Jobs") for ad in self.query(constraint, [], option="SummaryOnly"))
+    def count(self, constraint: str) -> Counter[int]:
+        """A summary counts the scheduler universe, and so DAGMan, apart."""
+        summaries = self.query(constraint, [], option="SummaryOnly")
+
+        def jobs(name: str) -> int:
+            return sum(classads.integer(ad, f"{name} + (Scheduler{name} ?: 0)") for ad in summaries)
+
+        counts = Counter({status: jobs(name) for status, name in STATUS_NAMES.items()})
+        counts[RUNNING] = jobs("Jobs") - counts.total()  # with those that are suspended or sending their output
+        return counts
+
+    def tally(self, constraint: str, name: str) -> Counter[str]:
+        """GroupBy answers with an ad for each value, and its constraint sees only the attributes that it groups by."""
+        jobs = Counter[str]()
+        if self.count(constraint).total():  # which costs the schedd far less
+            for ad in self.query(constraint, [name, "JobStatus", "Owner"], option="GroupBy"):
+                jobs[classads.source(ad, name)] += classads.integer(ad, "JobCount")
+        return jobs
+
+    def clusters(self, constraint: str, names: list[str]) -> list[Ad]:
+        return self.query(all_of("ProcId is undefined", constraint), names, option="IncludeClusterAd")
 
     def pages(self, constraint: str, names: list[str], total: int) -> Iterator[list[Ad]]:
-        for part in split(constraint, -(-total // PAGE)):
-            yield self.query(part, names)
+        """In a new order each time, so that passes which are cut short do not all miss the same jobs."""
+        parts = divide_up(total, PAGE)
+        for part in random.sample(range(parts), parts):
+            yield self.query(all_of(constraint, share_of_jobs(part, parts)), names)
 
     def history(self, constraint: str, names: list[str], limit: int, until: str | None = None) -> list[Ad]:
-        """Newest first, stopping at `limit` matches or at the first record for which `until` is true."""
-        since = ads.expression(until) if until else None
-        return self.ask(lambda schedd: schedd.history(constraint, names, match=limit, since=since))  # type: ignore[no-any-return]
+        since = classads.expression(until) if until else None
 
-    def history_pages(self, constraint: str, names: list[str], depth: int = 0) -> Iterator[list[Ad]]:
-        """Nothing tells how many records there are, so a page that fills up is read again in eight parts."""
-        page = self.history(constraint, names, HISTORY_PAGE)
-        if len(page) < HISTORY_PAGE or depth == 4:
-            yield page
-            return
-        del page
-        for part in split(constraint, 8, 8**depth):
-            yield from self.history_pages(part, names, depth + 1)
+        def attempt(schedd: Any) -> list[Ad]:
+            try:
+                return list(schedd.history(constraint, names, match=limit, since=since))
+            except self.condor.HTCondorException as error:
+                schedd.query("false", ["ProcId"], limit=1)  # raises in turn if the schedd is down
+                reason = printable(str(error)).rstrip(".")
+                raise CondorError(f"The schedd {self.name} would not give its history: {reason}.") from None
 
-    def slots(self, names: list[str]) -> list[Ad]:
+        return self.ask(attempt, " for its history")
+
+    def history_since(self, since: int, constraint: str, names: list[str]) -> History:
+        from autorelease.condor import historyfiles  # which a pass does without
+
+        newest = self.history("true", ["GlobalJobId"], 1)
+        if not newest:
+            return History(iter(()), None)
+        path = self.settings(lambda settings: settings.text("HISTORY"))
+        if files := historyfiles.files_of(path, classads.source(newest[0], "GlobalJobId")):
+            return History(
+                in_pages(historyfiles.ads_since(files, names, since, self.left_out)), historyfiles.begins(files)
+            )
+        ads = self.history(all_of(f"EnteredCurrentStatus >= {since}", constraint), names, MOST_REMOTE_RECORDS)
+        if len(ads) < MOST_REMOTE_RECORDS and self.history(f"EnteredCurrentStatus < {since}", ["ClusterId"], 1):
+            return History(iter([ads]), since)
+        oldest = classads.source(ads[-1], "EnteredCurrentStatus") if ads else ""
+        limit = (
+            f"It was read through the schedd, which may stop short: at {MOST_REMOTE_RECORDS:,} records, and before "
+            "HTCondor 24.1 after searching 50,000. For all of it, run this on the access point."
+        )
+        return History(iter([ads]), int(oldest) if oldest.isdigit() else None, limit)
+
+    def slots(self, constraint: str, names: list[str]) -> list[Ad]:
         collector, kind = self.condor.Collector(self.pool), self.condor.AdType.Startd
-        return self.call(self.collector, lambda: collector.query(kind, "DynamicSlot =!= true", names))  # type: ignore[no-any-return]
+        return self.call(self.collector, lambda: list(collector.query(kind, constraint, names)))
 
     def edit(self, guard: str, name: str, value: str) -> int:
         """Set an attribute on the jobs that meet the guard, in one atomic step, and return how many."""
@@ -164,63 +233,12 @@ class Schedd:
     def write(self, request: Callable[[Any], T]) -> T:
         """To a user who may only read, a schedd seems to be down."""
         try:
-            return self.ask(request)
+            return self.ask(request, " to write")
         except Refused:
             raise
         except CondorError:
             self.count("false")  # raises in turn if the schedd is down
             raise CondorError(
-                f"The schedd {self.name} answers queries but refused to let {plain(self.user())} write. Check "
+                f"The schedd {self.name} answers queries but refused to let {printable(self.user)} write. Check "
                 "its ALLOW_WRITE, and that this process shares its /tmp, which FS authentication uses."
             ) from None
-
-
-def split(constraint: str, parts: int, stride: int = 1) -> Iterator[str]:
-    """Constraints that share out the jobs evenly, whether they are one cluster or a cluster each."""
-    for part in range(parts):
-        share = f"(ClusterId * 7919 + ProcId) % 100003 / {stride} % {parts} == {part}"
-        yield all_of(share if parts > 1 else "", constraint)
-
-
-def import_bindings(*, configured: bool = True) -> Any:
-    """The import reads HTCondor's configuration, unless told not to, and adds ClassAd functions like userMap.
-
-    So it comes before any parsing: a function that is unknown when an expression is parsed stays so.
-    """
-    if UNREADABLE or not configured:
-        os.environ["CONDOR_CONFIG"] = "ONLY_ENV"
-    with warnings.catch_warnings(action="ignore"):  # 24.0 warns when it finds none; we say so if it matters
-        import htcondor2
-    return htcondor2
-
-
-def no_configuration() -> CondorError:
-    return CondorError(
-        "No HTCondor configuration was found. Run this on an access point, set CONDOR_CONFIG, or give "
-        "--pool and --name. To try a policy without a pool, use dry-run --ads FILE."
-    )
-
-
-def read_site(remote: Any) -> Site:
-    keys = {key.upper(): key for key in remote}
-
-    def setting(name: str) -> str:
-        key = keys.get(f"SCHEDD.{name}".upper()) or keys.get(name.upper())
-        text = " ".join(remote[key].splitlines()).strip() if key else ""
-        return "" if text == "Not defined" else text
-
-    def words(name: str) -> list[str]:
-        return re.findall(r"[^\s,]+", setting(name))
-
-    def expressions(name: str) -> tuple[str, ...]:
-        found = (setting(one) for one in [name, *(f"{name}_{tag}" for tag in words(f"{name}_NAMES"))])
-        return tuple(text for text in found if text and text.lower() != "false")
-
-    limit = ads.integer(None, setting("SYSTEM_MAX_RELEASES"), -1)
-    return Site(
-        superusers=tuple(words("QUEUE_SUPER_USERS")),
-        max_releases=limit if limit >= 0 else None,
-        release=expressions("SYSTEM_PERIODIC_RELEASE"),
-        hold=expressions("SYSTEM_PERIODIC_HOLD"),
-        remove=expressions("SYSTEM_PERIODIC_REMOVE"),
-    )

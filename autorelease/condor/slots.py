@@ -1,97 +1,119 @@
-"""The largest request with which a job could match some slot, however busy that slot is now."""
+"""The pool's slots, each as it would be if its machine were empty and unclaimed."""
 
-import bisect
 import re
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
-from autorelease.condor import classads as ads
+from autorelease.condor import classads, expressions
 from autorelease.condor.classads import Ad
 from autorelease.errors import CondorError
 
-RESOURCES = ("Memory", "Cpus", "Disk", "GPUs")
+# A dynamic slot is a piece of a partitionable one, which is counted whole.
+WHOLE = "DynamicSlot =!= true"
+HAS_GPUS = "(TotalSlotGPUs > 0 || AssignedGPUs isnt undefined) =?= true"
+SLOT_SIDE = ("start", "requirements", "withinresourcelimits")
+SIZES = ("memory", "cpus", "disk", "gpus")
 # What condor_submit's own Requirements read. The slots are read again if a job reads more.
-USUAL = "start arch opsys condorversion filesystemdomain hasfiletransfer memory cpus disk gpus"
-# A slot enforces its size even where the job's Requirements say nothing of it.
-FITS = "Requirements && (RequestCpus > TARGET.Cpus) =!= true"
-MOMENTARY = re.compile(
-    r"\b(state|activity|entered\w+|\w+idle|\w*loadavg|cpu\w*busy\w*|clock\w+|\w*currenttime|time|remote\w+)\b",
-    re.IGNORECASE,
-)
+USUAL = (*SLOT_SIDE, *SIZES, "arch", "opsys", "condorversion", "filesystemdomain", "hasfiletransfer")
+UNCLAIMED = {
+    "state": "Unclaimed",
+    "activity": "Idle",
+    **dict.fromkeys(["enteredcurrentstate", "enteredcurrentactivity", "numdynamicslots", "cpubusytime"], 0),
+    **dict.fromkeys(["loadavg", "condorloadavg", "totalloadavg", "totalcondorloadavg"], 0.0),
+    **dict.fromkeys(["keyboardidle", "consoleidle"], 10**9),
+    "cpuisbusy": False,
+}
+# The negotiator adds Submitter* attributes to the job, and a daemon has user maps of its own.
+HIDDEN_FROM_US = re.compile(r"\bsubmitter(user|group|neg|auto)|\busermap\(", re.IGNORECASE)
+
+Query = Callable[[str, list[str]], list[Ad]]
 
 
-class Slot(NamedTuple):
-    mb: int
+@dataclass(eq=False)
+class Slot:
     ad: Ad
-    choosy: bool  # its START picks jobs by what they are, and not by the time or the load
+    test: str  # its side of a match
+    sizes: dict[str, float]  # by attribute, in HTCondor's units
+
+    @cached_property
+    def clauses(self) -> list[str]:
+        return list(dict.fromkeys(expressions.parts(self.ad, self.test, "&&")))
+
+    @cached_property
+    def can_be_judged(self) -> bool:
+        """Whether a refusal that we work out is one that the negotiator would give."""
+        return not HIDDEN_FROM_US.search(classads.sources_read(self.ad, self.test))
 
 
 class Slots:
-    def __init__(self, query: Callable[[list[str]], list[Ad]]) -> None:
+    """Read on demand, with only the attributes that the jobs so far have needed."""
+
+    def __init__(self, query: Query) -> None:
         self.query = query
         self.slots: list[Slot] = []
-        self.slot_names: set[str] = set()  # the slot attributes read so far
-        self.job_names: set[str] = set()  # the job attributes that matching against them reads
-        self.error: CondorError | None = None
-        self.answers: dict[tuple[str, ...], int] = {}
+        self.names: set[str] = set()  # the slot attributes read so far
+        self.job_names: set[str] = set()  # the job attributes that the slots read
+        self.echoed_names: set[str] = set()  # those that a job can read back, through some attribute of a slot
+        self.problem = ""  # why they could not be read
 
     def load(self, names: Iterable[str] = ()) -> None:
-        self.slot_names |= {*USUAL.split(), *names}
-        totals = [f"TotalSlot{name}" for name in RESOURCES]
+        self.names |= {*USUAL, *names}
+        projection = [*self.names, *(f"totalslot{name}" for name in self.names)]
         try:
-            found = self.query([*filter(ads.NAME.fullmatch, self.slot_names), *totals])
+            if "availablegpus" in self.names:  # each card's properties are in an attribute named after it
+                ads = self.query(f"{WHOLE} && !({HAS_GPUS})", projection) + self.query(f"{WHOLE} && {HAS_GPUS}", [])
+            else:
+                ads = self.query(WHOLE, projection)
         except CondorError as error:
-            self.error = error
+            self.problem = str(error)
             return
-        distinct = {}
-        for ad in found:
-            for name, total in zip(RESOURCES, totals, strict=True):
-                if (whole := ads.number(ad, total)) is not None:  # or a busy machine would look small
-                    ad[name] = whole
-            distinct[repr(ad)] = ad
-        self.slots = sorted(map(self.describe, distinct.values()), key=lambda slot: -slot.mb)
-
-    def describe(self, ad: Ad) -> Slot:
-        reads = ads.references(ad, "Start", own=False)
-        parts = (f"{name} {ads.source(ad, name)}" for name in ads.references(ad, "Start", own=True))
-        choosy = bool(reads) and not any(map(MOMENTARY.search, parts))
-        self.job_names |= {"requirements", "requestcpus", *(reads if choosy else ())}
-        return Slot(int(ads.number(ad, "Memory") or 0), ad, choosy)
-
-    def largest_mb(self, job: Ad, page: list[Ad]) -> int | None:
-        """`page` is the jobs read with this one: a second reading of the slots serves them all."""
-        if self.error or not self.slots:
-            return None if self.error else 0
-        with ads.changed(job, {"RequestMemory": 1}):
-            reads = ads.references(job, f"{{{', '.join(sorted(self.job_names))}}}", own=True)
-            kind = tuple(f"{name}={ads.source(job, name)}" for name in sorted(reads))
-            if kind not in self.answers:
-                if ads.references(job, FITS, own=False) - self.slot_names:
-                    self.load(name for other in page for name in ads.references(other, FITS, own=False))
-                    if self.error:
-                        return None
-                self.answers[kind] = self.search(job)
-        return self.answers[kind]
-
-    def search(self, job: Ad) -> int:
-        best_mb = 0
+        distinct = {repr(ad): ad for ad in map(emptied, ads)}
+        self.slots = [describe(ad) for ad in distinct.values()]
+        read_by_jobs = "{" + ", ".join(sorted(self.names.difference(SLOT_SIDE))) + "}"
         for slot in self.slots:
-            if slot.mb <= best_mb:
-                break
-            best_mb = most_in(slot, job, best_mb)
-        return best_mb
+            self.job_names |= classads.references(slot.ad, slot.test, own=False)
+            self.echoed_names |= classads.references(slot.ad, read_by_jobs, own=False) - self.names
+        self.job_names |= {"requirements", "requestcpus", "requestdisk", *self.echoed_names}
+
+    def largest(self, attribute: str) -> float | None:
+        """The size of the largest slot, without reading the rest about any. None if there is none in sight."""
+        total = f"TotalSlot{attribute}"
+        try:
+            ads = self.query(WHOLE, [attribute, total])
+        except CondorError as error:
+            self.problem = str(error)
+            return None
+        return max(filter(None, (classads.number(ad, f"{total} ?: {attribute}") for ad in ads)), default=None)
 
 
-def most_in(slot: Slot, job: Ad, best_mb: int) -> int:
-    """The most that the job could request in this slot, if that is above `best_mb`."""
+def emptied(ad: Ad) -> Ad:
+    """Or a busy machine would look small, and unwilling."""
+    names = [name.lower() for name in ad]
+    for name in names:
+        if name in UNCLAIMED:
+            ad[name] = UNCLAIMED[name]
+        elif name.startswith("totalslot") and (total := classads.number(ad, name)) is not None:
+            ad[name.removeprefix("totalslot")] = total
+        elif name.startswith("child"):
+            ad[name] = []
+        elif name.startswith("remote"):
+            del ad[name]
+    if cards := [name for name in names if name.startswith("gpus_") and classads.is_true(ad, f"isClassAd({name})")]:
+        offline = re.sub(r"[^\w,]", "_", classads.string(ad, "OfflineGPUs").lower()).split(",")
+        online = [card for card in cards if card.removeprefix("gpus_") not in offline]
+        ad["AvailableGPUs"] = classads.expression("{" + ", ".join(online) + "}")
+    return ad
 
-    def refused(request_mb: int) -> bool:
-        job["RequestMemory"] = request_mb
-        return not ads.is_true(job, FITS, slot.ad) or (slot.choosy and ads.value(slot.ad, "Start", job) is False)
 
-    if not refused(slot.mb):
-        return slot.mb
-    if refused(best_mb + 1):
-        return best_mb
-    # It matches, but not at the slot's full size: Memory > RequestMemory + 500, say.
-    return bisect.bisect_left(range(slot.mb), True, lo=best_mb + 1, key=refused) - 1
+def describe(ad: Ad) -> Slot:
+    """A slot that is draining, or that its owner is using, advertises Requirements = false for the time being."""
+    requirements = classads.raw_string(ad, "unparse(Requirements)")
+    tests = ["Requirements"] if requirements not in ("", "false") else []
+    tests += [
+        name for name in ("Start", "WithinResourceLimits") if name in ad and name.lower() not in requirements.lower()
+    ]
+    sizes = {name: classads.number(ad, name) for name in ("Memory", "Cpus", "Disk")}
+    unknown = {"Memory": 0, "Cpus": float("inf"), "Disk": float("inf")}
+    known = {name: unknown[name] if size is None else size for name, size in sizes.items()}
+    return Slot(ad, " && ".join(tests) or "true", known)

@@ -1,73 +1,253 @@
-"""Answers the planner's questions by evaluating a job's ad as it is, and as it would become."""
+"""Answers the planner's questions by evaluating a job's ad as it is, as it was, and as it would become."""
 
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
 
-from autorelease.condor import classads as ads
+from autorelease.condor import classads, expressions
 from autorelease.condor.classads import Ad
-from autorelease.condor.jobs import megabytes, record_text
+from autorelease.condor.jobs import megabytes, read_job
+from autorelease.condor.matching import Matcher
+from autorelease.condor.record import record_text
 from autorelease.condor.slots import Slots
-from autorelease.core.job import HELD, IDLE, RUNNING, Record, Site
+from autorelease.core.decision import Reason
+from autorelease.core.holds import STARTD, SYSTEM_POLICY
+from autorelease.core.job import HELD, IDLE, RUNNING, Basis, Job, Record
+from autorelease.core.probe import Limit, Room, Site
+from autorelease.core.resource import RESOURCES, Resource
+from autorelease.units import MINUTE, STEP_MB
 
-ATTRIBUTES = ["RequestCpus", "PeriodicRelease", "PeriodicHold", "PeriodicRemove"]
+ATTRIBUTES = ["PeriodicRelease", "PeriodicHold", "PeriodicRemove"]
+SITE_HOLD_ATTRIBUTES = ["LastJobStatus", "JobCurrentStartDate"]
 HOLD = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
 START_COUNTS = ("NumJobStarts", "NumShadowStarts", "JobRunCount", "NumJobMatches")
 START_TIMES = ("EnteredCurrentStatus", "JobCurrentStartDate", "JobCurrentStartExecutingDate", "ShadowBday")
+DELAYS = [MINUTE * 2**doublings for doublings in range(15)]  # up to 11 days
+# What the schedd and the startd say where the site has set no hold reason.
+QUOTED = re.compile(r"expression '(.*)' evaluated to TRUE|WANT_HOLD evaluated to true: WANT_HOLD = (.*)\)")
+
+
+class NotRead(Exception):
+    """An answer needs more than has been read: these slot attributes, or with none, the job's whole ad."""
+
+    def __init__(self, slot_names: frozenset[str] = frozenset()) -> None:
+        super().__init__(slot_names)
+        self.slot_names = slot_names
+
+
+class Surroundings:
+    """What has been read besides the jobs. Nothing here asks a daemon."""
+
+    def __init__(self, site: Site, slots: Slots, now: int) -> None:
+        self.site, self.slots, self.now = site, slots, now
+
+    @cached_property
+    def matchers(self) -> dict[Resource, Matcher]:
+        return {resource: Matcher(self.slots, resource) for resource in RESOURCES}
 
 
 @dataclass(slots=True)
 class AdProbe:
+    """One job's ad, for one resource."""
+
     ad: Ad
-    page: list[Ad]
-    site: Site
-    slots: Slots
-    now: int
+    resource: Resource
+    around: Surroundings
+    is_whole: bool  # or else the ad has only the attributes that were asked for, and those that they name
+
+    def job(self) -> Job:
+        job = read_job(self.ad, self.resource)
+        if job.status == HELD and job.code in (STARTD, SYSTEM_POLICY):
+            return job._replace(more_would_cure=self.more_would_cure(job))
+        return job
 
     def matches(self, expression: str) -> bool:
-        return ads.is_true(self.ad, expression)
+        return classads.is_true(self.ad, classads.from_old(expression))
 
-    def largest_slot_mb(self) -> int | None:
-        return self.slots.largest_mb(self.ad, self.page)
+    def foreign_calls(self, text: str) -> frozenset[str]:
+        """The functions that an expression comes to call, and that cannot be evaluated here."""
+        has_user_maps = self.around.site.has_user_maps
+        foreign: frozenset[str] = frozenset()
+        for part in (text, classads.sources_read(self.ad, text)):
+            self.require_whole_if_hidden(part)
+            foreign |= expressions.foreign_calls(part, has_user_maps)
+        return foreign
 
-    def recipe_mb(self) -> int:
-        if not any(map(self.matches, self.periodic("PeriodicRelease", self.site.release))):
+    def require_whole_if_hidden(self, text: str) -> bool:
+        """The schedd cannot tell what eval("X") reads, so it does not send X along."""
+        hides = "eval(" in text.lower()
+        if hides and not self.is_whole:
+            raise NotRead
+        return hides
+
+    def request_is_steady(self) -> bool:
+        guarded = (self.resource.request, "NumHolds", "HoldReasonCode")
+        if classads.raw_string(self.ad, "strcat(unparse({}), unparse({}), unparse({}))".format(*guarded)).isdigit():
+            return True
+        text = 'strcat(unparse({0}), ceiling({0}) ?: "", {1} ?: "", {2} ?: "")'.format(*guarded)
+        now = self.around.now
+        return not self.foreign_calls(text) and self.value_at(text, now) == self.value_at(text, now + 2)
+
+    def value_at(self, text: str, when: int) -> object:
+        text, clock = expressions.at_time(self.ad, text, when)
+        with classads.overriding(self.ad, clock):
+            return classads.value(self.ad, text)
+
+    def is_true_at(self, text: str, when: int) -> bool:
+        return self.value_at(f"(({text}) || false) =?= true", when) is True
+
+    def room(self, had_mb: int, wanted_mb: int) -> Room | None:
+        slots = self.around.slots
+        if slots.problem or not slots.slots:
+            return None if slots.problem else Room(0, Basis.NO_SLOTS)
+        matcher = self.around.matchers[self.resource]
+        with classads.overriding(self.ad, {self.resource.request: 1}):
+            kind = matcher.kind_of(self.ad)
+            if self.require_whole_if_hidden(kind):  # what it shares with other jobs cannot be told
+                matcher = Matcher(slots, self.resource)
+            question = kind, had_mb, wanted_mb
+            if question not in matcher.answers:
+                if missing := matcher.missing_names(self.ad):
+                    raise NotRead(missing)
+                matcher.answers[question] = matcher.room(self.ad, had_mb, wanted_mb)
+        return matcher.answers[question]
+
+    def submit_limit(self, had_mb: int, wanted_mb: int) -> Limit | None:
+        """Clause by clause, since the job may no longer meet one that is about something else."""
+        limit = None
+        for name, text in self.around.site.submit_requirements:
+            for clause in expressions.parts(self.ad, text, "&&"):
+                if self.resource.request.lower() not in classads.references(self.ad, clause, own=True):
+                    continue
+                if self.foreign_calls(clause):
+                    return Limit(None, name)
+                if (most_mb := self.most_allowed_by(clause, had_mb, wanted_mb)) < wanted_mb:
+                    limit, wanted_mb = Limit(most_mb, name), most_mb
+        return limit
+
+    def most_allowed_by(self, clause: str, had_mb: int, wanted_mb: int) -> int:
+        def breaks(request_mb: int) -> bool:
+            return not self.any_true([clause], {self.resource.request: request_mb * self.resource.per_mb})
+
+        if not breaks(wanted_mb) or (breaks(had_mb) and breaks(max(1, had_mb - STEP_MB + 1))):  # its slot's rounding
+            return wanted_mb
+        return bisect_left(range(wanted_mb), True, max(1, had_mb - STEP_MB + 1), key=breaks) - 1
+
+    def recipe_mb(self, above_mb: int) -> int:
+        if not self.periodic("PeriodicRelease", self.around.site.release):
             return 0
-        with ads.changed(self.ad, self.released()):
-            return megabytes(self.ad, "RequestMemory")
+        with classads.overriding(self.ad, self.released()):
+            request_mb = megabytes(self.ad, self.resource.request, self.resource.per_mb)
+        return request_mb if request_mb > above_mb and self.releases_itself(later=self.has_recipe()) else 0
 
-    def has_formula(self) -> bool:
-        reads = ads.references(self.ad, "RequestMemory", own=True) - {"requestmemory"}
-        return bool(reads and self.periodic("PeriodicRelease", self.site.release))
+    def releases_itself(self, later: bool = True) -> bool:
+        """Whether a periodic release is true now, or with `later`, will be after some delay."""
+        releases = self.periodic("PeriodicRelease", self.around.site.release)
+        self.foreign_calls(f"{{{', '.join(releases)}}}")  # for the whole ad, if they hide what they read
+        if self.any_true(releases):
+            return True
+        return later and any(self.is_true_at(text, self.around.now + delay) for text in releases for delay in DELAYS)
 
-    def backlash(self, record: Record) -> Literal["removed", "held"] | None:
-        remove = self.periodic("PeriodicRemove", self.site.remove)
-        hold = self.periodic("PeriodicHold", self.site.hold)
-        if not remove and not hold:
+    def has_recipe(self) -> bool:
+        request = self.resource.request
+        reads = classads.references(self.ad, request, own=True) - {request.lower()}
+        return bool(reads and self.periodic("PeriodicRelease", self.around.site.release))
+
+    def periodic_effect(self, record: Record) -> Reason | None:
+        removes = self.periodic("PeriodicRemove", self.around.site.remove)
+        holds = self.periodic("PeriodicHold", self.around.site.hold)
+        if not removes and not holds:
             return None
-        edit = {"RequestMemory": record.to_mb, "Autorelease": ads.expression(record_text(record, ""))}
-        with ads.changed(self.ad, edit):
-            removed = any(map(self.matches, remove))
-            with ads.changed(self.ad, self.released()):
-                held = any(map(self.matches, hold))
-                removed = removed or any(map(self.matches, remove))
-                if remove and not removed:
-                    with ads.changed(self.ad, self.started(record.to_mb)):
-                        removed = any(map(self.matches, remove))
-        return "removed" if removed else "held" if held else None
+        edited = {
+            self.resource.request: record.to_mb * self.resource.per_mb,
+            self.resource.record: classads.expression(record_text(record, "", self.around.now)),
+        }
+        foreign = self.foreign_calls(f"{{{', '.join([*removes, *holds])}}}")
+        effects = set()
+        with classads.overriding(self.ad, edited):
+            effects |= self.effects_now(removes, (), bool(foreign))
+            with classads.overriding(self.ad, self.released()):
+                effects |= self.effects_now(removes, holds, bool(foreign))
+                with classads.overriding(self.ad, self.started(record.to_mb)):
+                    effects |= self.effects_now(removes, holds, bool(foreign))
+        worst_first = (Reason.WOULD_BE_REMOVED, Reason.WOULD_BE_HELD, Reason.CANNOT_FORESEE)
+        return next((effect for effect in worst_first if effect in effects), None)
+
+    def effects_now(self, removes: Iterable[str], holds: Iterable[str], in_doubt: bool) -> set[Reason]:
+        effects = set()
+        for effect, texts in ((Reason.WOULD_BE_REMOVED, removes), (Reason.WOULD_BE_HELD, holds)):
+            for text in texts:
+                if in_doubt and self.foreign_calls(text):
+                    effects |= {Reason.CANNOT_FORESEE} if self.may_be_true(text) else set()
+                elif classads.is_true(self.ad, text):
+                    effects.add(effect)
+        return effects
+
+    def may_be_true(self, text: str) -> bool:
+        """What cannot be evaluated is not false. But `Owner == "a" && unknown()` is, for everyone else."""
+        if not self.foreign_calls(text):
+            return classads.is_true(self.ad, text)
+        for operator, combine in (("||", any), ("&&", all)):
+            if len(parts := list(expressions.parts(self.ad, text, operator))) > 1:
+                return combine(map(self.may_be_true, parts))
+        return True
+
+    def more_would_cure(self, job: Job) -> bool | None:
+        """Whether the expression that held the job would have been false with more. None if it is not known."""
+        quoted = QUOTED.search(classads.raw_string(self.ad, "HoldReason"))
+        try:
+            texts = [classads.from_old(quoted[1] or quoted[2])] if quoted else []
+        except ValueError:
+            return None
+        if quoted and texts[0] not in self.around.site.hold and not self.is_whole:
+            raise NotRead
+        texts = texts or (list(self.around.site.hold) if job.code == SYSTEM_POLICY else [])
+        if not texts or not job.had_mb or self.foreign_calls(f"{{{', '.join(texts)}}}"):
+            return None
+        # Where its slot stands in for a request that has since changed, that request may have been a little less.
+        had_mb = job.had_mb - (STEP_MB - 1 if job.had_mb == job.provisioned_mb != job.request_mb else 0)
+        if not self.held_with(job, texts, max(1, had_mb), job.provisioned_mb or had_mb):
+            return False if quoted and job.code == SYSTEM_POLICY else None
+        most_mb = max(had_mb, job.provisioned_mb if job.code == STARTD else 0, job.rounded_usage_mb, job.usage_mb)
+        return not all(self.held_with(job, texts, mb, mb) for mb in (most_mb + 1, 2 * most_mb, 4 * most_mb))
+
+    def held_with(self, job: Job, texts: list[str], request_mb: int, slot_mb: int) -> bool:
+        """Whether any of these was true at the moment of the hold, had the job had this request and this slot."""
+        resource, last_status = self.resource, classads.integer(self.ad, "LastJobStatus")
+        before = {
+            resource.request: request_mb * resource.per_mb,
+            resource.provisioned: slot_mb * resource.per_mb,
+            "EnteredCurrentStatus": classads.integer(self.ad, "JobCurrentStartDate", job.since),
+        }
+        if job.code == STARTD:  # its expression reads the slot too. Put both in one ad.
+            texts = [re.sub(r"\b(MY|TARGET)\.", "", text, flags=re.IGNORECASE) for text in texts]
+            before[resource.in_slot] = slot_mb * resource.per_mb
+        for status in [last_status] if last_status == RUNNING else [RUNNING, IDLE]:
+            with classads.overriding(self.ad, {**before, "JobStatus": status}):
+                if any(self.is_true_at(text, job.since) for text in texts):
+                    return True
+        return False
+
+    def any_true(self, texts: Iterable[str], values: Mapping[str, object] = {}) -> bool:
+        with classads.overriding(self.ad, values):
+            return any(classads.is_true(self.ad, text) for text in texts)
 
     def periodic(self, name: str, sites: tuple[str, ...]) -> tuple[str, ...]:
-        return sites if ads.source(self.ad, name) in ("", "false") else (name, *sites)
+        """The job's own expression of this kind, if it has one, and the site's."""
+        return sites if classads.raw_string(self.ad, f"unparse({name})") in ("", "false") else (name, *sites)
 
     def released(self) -> dict[str, object]:
         """What a release changes in the ad."""
-        if ads.integer(self.ad, "JobStatus") != HELD:
+        if classads.integer(self.ad, "JobStatus") != HELD:
             return {}
         return {
             "JobStatus": IDLE,
             "LastJobStatus": HELD,
-            "EnteredCurrentStatus": self.now,
+            "EnteredCurrentStatus": self.around.now,
             **dict.fromkeys(HOLD),
-            **{f"Last{name}": ads.lookup(self.ad, name) for name in HOLD},
+            **{f"Last{name}": classads.lookup(self.ad, name) for name in HOLD},
         }
 
     def started(self, request_mb: int) -> dict[str, object]:
@@ -75,7 +255,7 @@ class AdProbe:
         return {
             "JobStatus": RUNNING,
             "LastJobStatus": IDLE,
-            "MemoryProvisioned": request_mb,
-            **dict.fromkeys(START_TIMES, self.now),
-            **{name: min(ads.integer(self.ad, name), 2**31) + 1 for name in START_COUNTS},
+            self.resource.provisioned: request_mb * self.resource.per_mb,
+            **dict.fromkeys(START_TIMES, self.around.now),
+            **{name: min(classads.integer(self.ad, f"{name} ?: 0"), 2**31) + 1 for name in START_COUNTS},
         }

@@ -1,25 +1,33 @@
-"""Every reason for a decision. The codes are public and stable; docs/reasons.md says what to do about each."""
+"""What a pass does about one job, and why."""
 
 from enum import StrEnum, auto
+from typing import NamedTuple
+
+from autorelease.core.holds import Kill
+from autorelease.core.job import Basis, Job, Record
+from autorelease.core.policy import Rule
 
 
 class Reason(StrEnum):
-    # raise
+    """The codes are public and stable; docs/reasons.md says what to do about each."""
+
     RETRY = auto()
     ALREADY_RAISED = auto()
     SIBLINGS = auto()
-    # wait: a later pass may act
+    TAKEN_BACK = auto()
     LARGEST_SLOT = auto()
     MAX_RELEASES = auto()
+    OUT_OF_TIME = auto()
     SLOTS_UNKNOWN = auto()
     SITE_UNKNOWN = auto()
     CHANGED = auto()
     REFUSED = auto()
-    # leave
     OPTED_OUT = auto()
     NOT_VANILLA = auto()
     OTHER_MANAGER = auto()
     RULE_DISABLED = auto()
+    NEWER_RECORD = auto()
+    UNREADABLE = auto()
     MAX_HOLD_AGE = auto()
     OWN_RECIPE = auto()
     SYSTEM_MAX_RELEASES = auto()
@@ -30,11 +38,95 @@ class Reason(StrEnum):
     OWNER_CAP = auto()
     WOULD_BE_REMOVED = auto()
     WOULD_BE_HELD = auto()
+    CANNOT_FORESEE = auto()
 
 
-ACTIONS = (
-    dict.fromkeys(Reason, "leave")
-    | dict.fromkeys([Reason.RETRY, Reason.ALREADY_RAISED, Reason.SIBLINGS], "raise")
-    | dict.fromkeys([Reason.LARGEST_SLOT, Reason.SLOTS_UNKNOWN, Reason.SITE_UNKNOWN], "wait")
-    | dict.fromkeys([Reason.MAX_RELEASES, Reason.CHANGED, Reason.REFUSED], "wait")
-)
+RAISES = (Reason.RETRY, Reason.ALREADY_RAISED, Reason.SIBLINGS)
+PASSING = (
+    Reason.MAX_RELEASES, Reason.OUT_OF_TIME, Reason.SLOTS_UNKNOWN, Reason.SITE_UNKNOWN, Reason.CHANGED, Reason.REFUSED,
+)  # fmt: skip
+NEEDS_A_PERSON = frozenset({
+    Reason.LARGEST_SLOT, Reason.MAX_MEMORY, Reason.OWNER_CAP, Reason.MAX_RETRIES, Reason.SYSTEM_MAX_RELEASES,
+    Reason.SIZE_UNKNOWN, Reason.LIMIT_NOT_LIFTED, Reason.WOULD_BE_REMOVED, Reason.WOULD_BE_HELD, Reason.CANNOT_FORESEE,
+})  # fmt: skip
+ACTIONS = {
+    **dict.fromkeys(Reason, "leave"),
+    **dict.fromkeys(RAISES, "raise"),
+    **dict.fromkeys([*PASSING, Reason.LARGEST_SLOT], "wait"),  # a later pass may act
+    Reason.TAKEN_BACK: "lower",
+}
+
+
+class Cap(NamedTuple):
+    mb: int
+    name: str
+    reason: Reason  # for a job that it stops
+
+
+class Sum(NamedTuple):
+    """How a request is worked out. The cap wins over all the rest."""
+
+    grown_mb: int = 0  # by the policy's factor, or from what the job's siblings needed
+    wanted_mb: int = 0  # that, or a larger figure that `lifted_by` names
+    lifted_by: str = ""
+    least_mb: int = 0  # anything smaller would be of no use to the job
+    evidence: str = ""  # what its siblings have shown, if that gave `grown_mb`
+    cap: Cap | None = None
+    basis: Basis = Basis.CHECKED
+
+
+class Change(NamedTuple):
+    """All that is written to a job."""
+
+    record: Record
+    request_mb: int | None = None  # None to write the record alone
+    release_reason: str | None = None  # what the owner reads in the job's log; None not to release
+
+
+class Decision(NamedTuple):
+    job: Job
+    rule: Rule
+    kill: Kill | None  # None for a job that is idle, or was not read
+    reason: Reason
+    why: str = ""
+    sum: Sum = Sum()
+    change: Change | None = None  # None if the job is not to be touched
+    by_hand_mb: int = 0  # a request that a person could safely set; worked out only for those who are told
+    notify_user: str = ""  # likewise
+
+    @property
+    def action(self) -> str:
+        return ACTIONS[self.reason]
+
+    @property
+    def new_mb(self) -> int | None:
+        return self.change.request_mb if self.change else None
+
+    @property
+    def gives_up(self) -> bool:
+        """Whether its change notes, for the first time in this hold, that the job needs a person."""
+        return self.change is not None and self.job.record.gave_up != self.change.record.gave_up >= 0
+
+    def instead(self, reason: Reason, why: str) -> "Decision":
+        """The same job and sum, with nothing to write."""
+        return self._replace(reason=reason, why=why, change=None)
+
+    def unwritten(self, reason: Reason, why: str) -> "Decision":
+        """When its change could not be made. If that was only a note, the verdict stands."""
+        return self.instead(reason, why) if self.new_mb else self._replace(change=None)
+
+    def fields(self) -> dict[str, object]:
+        """The job in JSON and in logged events. These names are public."""
+        job = self.job
+        return {
+            "job": job.id,
+            "owner": job.owner,
+            "resource": job.resource.name,
+            "action": self.action,
+            "reason": self.reason.value,
+            "rule": self.rule.name,
+            "killed_at_mb": (self.kill.limit_mb or None) if self.kill else None,
+            "request_mb": job.request_mb or None,
+            "new_request_mb": self.new_mb,
+            "why": self.why,
+        }

@@ -1,4 +1,4 @@
-"""Is a hold for memory, and at what limit was the job stopped?"""
+"""Is a hold for the job's resource, and at what limit was the job stopped? docs/policy.md has this as a table."""
 
 import re
 from collections import defaultdict
@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 from autorelease.core.job import Job
 from autorelease.core.policy import MemoryHold
-from autorelease.units import LARGEST_MB, count
+from autorelease.core.resource import MEMORY, RESOURCES
+from autorelease.units import LARGEST_MB, plural
 
 STARTD, SYSTEM_POLICY, OUT_OF_RESOURCES = 21, 26, 34
 CODES = (STARTD, SYSTEM_POLICY, OUT_OF_RESOURCES)
 BY_A_PERSON = (1, 15)  # condor_hold, and hold = true in a submit file
-MEMORY_SUBCODE = 102
 
-KERNEL = "over (cgroup )?memory limit|out-of-memory event"
-MEMORY = "memory|resident ?set|(^|[^a-z])(mem|ram|rss|oom)([^a-z]|$)"
-DISK = "disk|scratch"
 # A host's name, a path and a GPU's memory may all say "memory" in a hold that is about something else.
 NOISE = "^Error from [^ ]*:|(^|[ '=])/[^ ]*|(gpus?|cuda|video)[ _]?(memory|mem|ram)"
+OTHER_CAUSES = r"time\b|wall|cpu|start(s|ed)\b|\|\|"
+NEARLY_FULL = 0.9
+BY_REQUEST = "its request"
 
 LIMIT = re.compile(r"over (?:cgroup )?memory limit of (\d{1,9}) (?:megabytes|Mb)")
 USAGE = re.compile(r"(?:Peak|Last measured) usage: (\d{1,9}) megabytes")
@@ -28,51 +28,85 @@ HOST = re.compile(r"Error from (?:\S*@)?([\w.-]+):")
 class Kill(NamedTuple):
     limit_mb: int  # 0 if nothing in the ad gives a size
     source: str  # where that figure is from
-    usage_mb: int
+    usage_mb: int  # 0 unless it is above the limit. Lower usage is a stale sample.
+    judged_at_mb: int = 0  # the usage by which the policy that held it will judge its next run too
 
     @property
     def base_mb(self) -> int:
-        """What to grow from. Usage under the limit is a stale sample, so it never lowers this."""
+        """What to grow from."""
         return max(self.limit_mb, self.usage_mb)
 
 
 def find_kill(job: Job, site_holds: Sequence[MemoryHold] = ()) -> Kill | None:
-    """The memory kill behind the job's hold, or None if the hold is for anything else."""
+    """The kill behind the job's hold, or None if the hold is for anything but the job's resource."""
     if job.code in BY_A_PERSON:
         return None
-    # Disk holds are 34 too, and both had subcode 0 before HTCondor 24.0.12.
-    if job.code == OUT_OF_RESOURCES and (
-        job.subcode == MEMORY_SUBCODE or (job.subcode == 0 and says(KERNEL, job.message))
-    ):
-        usage_mb = max(job.usage_mb, figure(USAGE, job.message))
-        if limit_mb := figure(LIMIT, job.message):
-            return Kill(limit_mb, "the hold message", usage_mb)
-        return (at_slot(job) if job.provisioned_mb else at_request(job))._replace(usage_mb=usage_mb)
-
-    if job.code in (STARTD, SYSTEM_POLICY):
-        words = re.sub(NOISE, " ", job.message, flags=re.IGNORECASE)
-        if says(MEMORY, words):
-            stock = (job.code, job.subcode) == (STARTD, MEMORY_SUBCODE)
-            or_disk = says(DISK, words)
-            if stock and not or_disk:
-                return at_slot(job) if 0 < job.provisioned_mb < job.usage_mb else at_request(job)
-            # A site's words alone prove little: "wastes memory" is about memory too.
-            if not stock and 0 < at_request(job).limit_mb * (100 if or_disk else 90) <= job.usage_mb * 100:
-                return at_request(job)
-
-    return at_request(job) if any(hold.covers(job.code, job.subcode, job.message) for hold in site_holds) else None
+    if by_the_starter(job):
+        return at_starters_limit(job)
+    if by_the_stock_policy(job) or by_a_site_policy(job):
+        return at_policys_limit(job)
+    if job.resource == MEMORY and any(hold.covers(job.code, job.subcode, job.message) for hold in site_holds):
+        return at_policys_limit(job)
+    return None
 
 
-def at_slot(job: Job) -> Kill:
-    return Kill(job.provisioned_mb, "MemoryProvisioned", job.usage_mb)
+def by_the_starter(job: Job) -> bool:
+    """The kernel's kill, or a full volume. Memory and disk both had subcode 0 before HTCondor 24.0.12."""
+    if job.code != OUT_OF_RESOURCES:
+        return False
+    return job.subcode == job.resource.subcode or (job.subcode == 0 and says(job.resource.starter_words, job.message))
 
 
-def at_request(job: Job) -> Kill:
-    if job.raised:  # the request no longer says what the job was stopped at
-        return Kill(max(job.record.from_mb, 1), "its request", job.usage_mb)
-    if job.request_mb <= 1 and job.provisioned_mb:  # 1 MB asks for the machine's default
-        return at_slot(job)
-    return Kill(job.request_mb, "its request", job.usage_mb)
+def by_the_stock_policy(job: Job) -> bool:
+    """HOLD_IF_MEMORY_EXCEEDED and its twin for disk. Sites reuse their subcodes, so the words must agree."""
+    if (job.code, job.subcode) != (STARTD, job.resource.subcode) or job.more_would_cure is False:
+        return False
+    return names_resource(job) and not names_another_cause(job)
+
+
+def by_a_site_policy(job: Job) -> bool:
+    """A site's words alone prove little: "wastes memory" is about memory too."""
+    if job.code not in (STARTD, SYSTEM_POLICY):
+        return False
+    if job.more_would_cure is not None:
+        return job.more_would_cure and (names_resource(job) or not names_another_cause(job))
+    if not names_resource(job) or not job.had_mb:
+        return False
+    if names_another_cause(job):
+        return job.usage_mb >= job.had_mb
+    return job.usage_mb >= NEARLY_FULL * job.had_mb or job.rounded_usage_mb > job.had_mb
+
+
+def names_resource(job: Job) -> bool:
+    return says(job.resource.words, without_noise(job.message))
+
+
+def names_another_cause(job: Job) -> bool:
+    other_resources = (resource.words for resource in RESOURCES if resource != job.resource)
+    return says("|".join([OTHER_CAUSES, *other_resources]), without_noise(job.message))
+
+
+def at_starters_limit(job: Job) -> Kill:
+    usage_mb = max(job.usage_mb, figure(USAGE, job.message))
+    if limit_mb := figure(LIMIT, job.message):
+        source = "the hold message"
+    elif limit_mb := job.provisioned_mb:
+        source = job.resource.provisioned
+    else:
+        limit_mb, source = job.had_mb, BY_REQUEST
+    return Kill(limit_mb, source, usage_mb if usage_mb > limit_mb else 0)
+
+
+def at_policys_limit(job: Job) -> Kill:
+    """A startd's stock policy compares usage with the slot, but a site's own may compare it with the request."""
+    outgrew_its_slot = job.code == STARTD and 0 < job.provisioned_mb < job.usage_mb
+    limit_mb = job.provisioned_mb if outgrew_its_slot else job.had_mb
+    source = job.resource.provisioned if limit_mb == job.provisioned_mb != job.request_mb else BY_REQUEST
+    return Kill(limit_mb, source, job.usage_mb if job.usage_mb > limit_mb else 0, job.rounded_usage_mb)
+
+
+def without_noise(message: str) -> str:
+    return re.sub(NOISE, " ", message, flags=re.IGNORECASE)
 
 
 def says(pattern: str, message: str) -> bool:
@@ -80,21 +114,25 @@ def says(pattern: str, message: str) -> bool:
 
 
 def figure(pattern: re.Pattern[str], message: str) -> int:
-    found = pattern.search(message)
-    return min(int(found[1]), LARGEST_MB) if found else 0
+    match = pattern.search(message)
+    return min(int(match[1]), LARGEST_MB) if match else 0
 
 
 def host_of(job: Job) -> str:
-    found = HOST.match(job.message)
-    return found[1] if found else job.host
+    match = HOST.match(job.message)
+    return match[1] if match else job.host
 
 
 def low_sample_mb(job: Job) -> int:
-    """The measured usage of a kernel kill at under half its limit; else 0."""
+    """The highest measurement of a job that the kernel killed, if that is under half its limit; else 0.
+
+    ResidentSetSize alone would not do: it is taken 8 s into a run and then every 300 s, so it misses steady growth.
+    ImageSize is taken every 5 s.
+    """
     if job.code != OUT_OF_RESOURCES or not (limit_mb := figure(LIMIT, job.message)):
         return 0
     said_mb = figure(USAGE, job.message)
-    sample_mb = max(job.peak_mb, 0 if said_mb == limit_mb else said_mb)  # 25.14 repeats the limit as usage
+    sample_mb = max(job.usage_mb, job.image_mb, 0 if said_mb == limit_mb else said_mb)  # 25.14 repeats the limit
     return sample_mb if 1 < sample_mb < limit_mb / 2 else 0
 
 
@@ -105,7 +143,7 @@ def suspect_hosts(killed: Iterable[Job]) -> dict[str, str]:
         if low_sample_mb(job) and (host := host_of(job)):
             owners[host].append(job.owner)
     return {
-        host: f"{host} killed {count(len(names), 'job')} of {len(set(names))} owners at under half their "
+        host: f"{host} killed {plural(len(names), 'job')} of {len(set(names))} owners at under half their "
         "limits, so it is probably out of memory itself. Its admin should raise RESERVED_MEMORY there."
         for host, names in sorted(owners.items())
         if len(names) >= 3 and len(set(names)) >= 2

@@ -1,25 +1,37 @@
 """A job as the planner needs it. Its owner can write nearly all of it, so none of it is trusted."""
 
-from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from enum import StrEnum
+from typing import NamedTuple
+
+from autorelease.core.resource import MEMORY, Resource
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
 VANILLA = 5
-SAMPLED_AFTER_SECONDS = 10  # usage is sampled about every 5 s; shorter runs report 0 or their start-up size
+
+
+class Basis(StrEnum):
+    """What the request in a record rests on. Only a request that autorelease chose may be taken back."""
+
+    NOT_OURS = ""  # someone else chose it
+    CHECKED = "checked"  # a slot could take it, or the policy does without slots
+    NO_SLOTS = "no_slots"  # the collector listed none
+    ELSEWHERE = "elsewhere"  # the job had run on a machine that was out of sight
 
 
 class Record(NamedTuple):
     """The job's `Autorelease` attribute: the only state there is. docs/record.md has the format.
 
-    first_mb and from_mb are rounded down to 128 MB, so that many jobs share one record and one write.
+    first_mb and from_mb are multiples of 128 MB, so that many jobs share one record and one write.
     """
 
-    hold: int = -1  # NumHolds of the hold that was last answered
+    hold: int = -1  # NumHolds of the hold that was last answered with a raise
     retry: int = 0  # raises so far
     first_mb: int = 0  # what the job had before any raise
     from_mb: int = 0  # the limit in that last hold
     to_mb: int = 0  # the request that was last written
     slot_mb: int = 0  # the largest slot, once slots have capped or stopped the job
+    basis: Basis = Basis.NOT_OURS
+    gave_up: int = -1  # NumHolds of the hold for which a person was last called
 
 
 class Group(NamedTuple):
@@ -31,31 +43,42 @@ class Group(NamedTuple):
 
 
 class Job(NamedTuple):
-    """Sizes are 0 where the ad has none. Text is printable."""
+    """Sizes are of one resource, and 0 where the ad has none. Text is printable."""
 
     cluster: int
     proc: int
     owner: str
     status: int
+    resource: Resource = MEMORY
     universe: int = VANILLA
     since: int = 0  # when it entered that status
-    request_mb: int = 0  # what RequestMemory evaluates to in the queue
+    executable: str = ""
+    dag: int = 0
+
+    request_mb: int = 0  # what its request evaluates to in the queue
+    request_seen: int = -1  # the same in HTCondor's units, as a guard sees it; -1 if it is no number
+    request_moves: bool = False  # it is a formula that each run changes, so it does not say what the job had
     provisioned_mb: int = 0  # the size of its last slot
     usage_mb: int = 0  # the last sample
-    run_seconds: int | None = None  # of its last run
+    rounded_usage_mb: int = 0  # the same as the schedd rounds it, which is what policy expressions read
+    image_mb: int = 0  # ImageSize, which is sampled more often
     host: str = ""  # of its last run
+    flocked: bool = False  # that run was in another pool
+    has_shadow: bool = False  # that run has not yet been cleaned up
+
     num_holds: int = 0
-    code: int = 0  # this and the next two describe its hold, or its last one if it is not held now
+    code: int = 0  # this and the next three describe its hold, or its last one if it is not held now
     subcode: int = 0
     message: str = ""
+    more_would_cure: bool | None = None  # of the policy expression that held it; None if that is not known
+
     opted_out: bool = False
     owner_cap_mb: int | None = None  # 0 if the owner set one that is not a size
     manager: str = ""  # whoever else retries this job
+    native_rungs: tuple[int, ...] = ()  # the sizes in its own retry_request_memory
+    native_retries: int = 0  # raises that the site-native snippet has made
     record: Record = Record()
-    executable: str = ""
-    dag: int = 0
-    succeeded: bool = False
-    stamp: str = ""  # its state as read, which a write requires to be unchanged
+    newer_record: bool = False
 
     @property
     def id(self) -> str:
@@ -66,52 +89,32 @@ class Job(NamedTuple):
         return Group(self.owner, self.dag or self.cluster, self.executable if self.dag else None)
 
     @property
-    def answered(self) -> bool:
+    def raise_recorded(self) -> bool:
         """Whether some pass has already recorded a raise for this hold."""
         return self.record.hold == self.num_holds and self.record.retry > 0
 
     @property
-    def raised(self) -> bool:
+    def raise_written(self) -> bool:
         """Whether that pass also wrote the request."""
-        return self.answered and 0 < self.record.to_mb <= self.request_mb
+        return self.raise_recorded and 0 < self.record.to_mb <= self.request_mb
 
     @property
-    def kills(self) -> int:
-        """Memory kills so far, given that its hold, or its last one, was for memory."""
-        return self.record.retry + (not self.answered)
+    def retries(self) -> int:
+        """Raises after a kill so far."""
+        return self.record.retry + self.native_retries
 
     @property
-    def peak_mb(self) -> int:
-        """Its usage, or 0 if the run was too short to have been sampled."""
-        too_short = self.run_seconds is not None and self.run_seconds < SAMPLED_AFTER_SECONDS
-        return 0 if too_short or self.usage_mb <= 1 else self.usage_mb
+    def retry(self) -> int:
+        """The number of the retry that answers its hold, given that the hold is for this resource."""
+        return self.retries if self.raise_recorded else self.retries + 1
 
-
-class Probe(Protocol):
-    """The planner's questions about one job that only evaluating ClassAds can answer."""
-
-    def matches(self, expression: str) -> bool: ...
-
-    def largest_slot_mb(self) -> int | None:
-        """The most it could request and still match: 0 if no slot matches, None if they cannot be read."""
-
-    def recipe_mb(self) -> int:
-        """What it would request once released, if a periodic release is true now; else 0."""
-
-    def has_formula(self) -> bool:
-        """Whether its request is a formula that a periodic release may go with."""
-
-    def backlash(self, record: Record) -> Literal["removed", "held"] | None:
-        """What periodic expressions would do to it if this raise were made."""
-
-
-@dataclass(frozen=True)
-class Site:
-    """The schedd's own settings. The expressions are its SYSTEM_PERIODIC_* ones, named and unnamed."""
-
-    known: bool = True
-    superusers: tuple[str, ...] = ("root", "condor")
-    max_releases: int | None = None
-    release: tuple[str, ...] = ()
-    hold: tuple[str, ...] = ()
-    remove: tuple[str, ...] = ()
+    @property
+    def had_mb(self) -> int:
+        """What it requested for its last run. The request may have been edited or have moved since."""
+        if self.raise_written:
+            return max(self.record.from_mb, 1)
+        if not self.provisioned_mb or self.request_mb == self.record.to_mb > 0:
+            return self.request_mb
+        if self.request_moves or self.request_mb <= 1:  # 1 MB asks for the machine's default
+            return self.provisioned_mb
+        return min(self.request_mb, self.provisioned_mb)  # no slot is smaller than the request that it was made for

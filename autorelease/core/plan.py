@@ -1,106 +1,49 @@
-"""What to do about each held job, and why. Pure: no clock, no I/O, no HTCondor."""
+"""What to do about a held job, and the checks that every change to a request passes, held or idle."""
 
-import sys
-from collections import Counter
-from collections.abc import Iterable
-from functools import partial
-from typing import NamedTuple
-
-from autorelease.core.decision import ACTIONS, Reason
+from autorelease.core.caps import NO_SLOT, policy_cap, room_for, slot_cap, submit_cap
+from autorelease.core.decision import NEEDS_A_PERSON, Cap, Change, Decision, Reason
 from autorelease.core.holds import Kill, find_kill
-from autorelease.core.job import HELD, VANILLA, Job, Probe, Record, Site
+from autorelease.core.job import HELD, VANILLA, Basis, Job, Record
 from autorelease.core.policy import Policy, Rule
-from autorelease.core.sizing import next_request
-from autorelease.units import duration, round_down, size
+from autorelease.core.probe import Probe, Site
+from autorelease.core.sizing import sum_for_retry
+from autorelease.units import MINUTE, duration, round_down, round_up, size
 
 Verdict = tuple[Reason, str]
 
-CAP_NAMES = {
-    Reason.MAX_MEMORY: "max_memory",
-    Reason.OWNER_CAP: "its owner's AutoreleaseMaxMemory",
-    Reason.LARGEST_SLOT: "the largest slot it matches",
+EFFECTS = {
+    Reason.WOULD_BE_REMOVED: "a periodic expression would remove it at {}",
+    Reason.WOULD_BE_HELD: "a periodic expression would hold it again at {}",
+    Reason.CANNOT_FORESEE: "a periodic expression that cannot be evaluated here might remove or hold it at {}",
 }
-SITE_UNKNOWN = Reason.SITE_UNKNOWN, "the schedd's settings could not be read"
-SLOTS_UNKNOWN = Reason.SLOTS_UNKNOWN, "the collector did not answer"
 
 
-class Cap(NamedTuple):
-    mb: int
-    reason: Reason
-    slot_mb: int = 0  # the largest slot, if slots had a say
-
-
-class Decision(NamedTuple):
-    job: Job
-    rule: Rule
-    kill: Kill | None  # None for an idle sibling
-    reason: Reason
-    why: str
-    cap: Cap | None = None
-    record: Record | None = None  # to be written; None if the job is not to be touched
-
-    @property
-    def action(self) -> str:
-        return ACTIONS[self.reason]
-
-    @property
-    def new_mb(self) -> int | None:
-        return self.record.to_mb if self.record and self.action == "raise" else None
-
-    def instead(self, reason: Reason, why: str) -> "Decision":
-        return self._replace(reason=reason, why=why, record=None)
-
-
-def plan(jobs: Iterable[tuple[Job, Probe]], policy: Policy, site: Site, now: float) -> list[Decision]:
-    """A decision for each job that is held for memory."""
-    decisions = (decide(job, probe, policy, site, now) for job, probe in jobs)
-    return take_turns([decision for decision in decisions if decision], policy.max_releases)
-
-
-def decide(job: Job, probe: Probe, policy: Policy, site: Site, now: float) -> Decision | None:
+def decide_held(job: Job, probe: Probe, policy: Policy, site: Site, now: float) -> Decision | None:
+    """None unless the job is held for its resource."""
     kill = find_kill(job, policy.memory_holds) if job.status == HELD else None
     if kill is None:
         return None
     rule = rule_for(probe, policy)
-    decision = partial(Decision, job, rule, kill)
-    retry = job.kills
-    if verdict := spared(job, rule) or past_help(job, probe, kill, rule, site, now):
-        return decision(*verdict)
-    if retry > rule.max_retries:
-        return decision(Reason.MAX_RETRIES, f"no retries left; max_retries is {rule.max_retries}")
-
-    cap = policy_cap(job, rule)
-    if why := no_room(job, kill, cap):
-        return decision(cap.reason, why, cap)
-    if not site.known:
-        return decision(*SITE_UNKNOWN)
-    had_mb = min(filter(None, [kill.limit_mb, job.provisioned_mb]), default=kill.base_mb)
-    if (within_slots := slot_cap(job, probe, rule, had_mb)) is None:
-        return decision(*SLOTS_UNKNOWN)
-    cap = within_slots
-    if why := no_room(job, kill, cap):
-        # Remembered, so that the job still waits while that machine is away.
-        note = job.record._replace(slot_mb=cap.mb)
-        return decision(cap.reason, why, cap, note if note != job.record else None)
-
-    new_mb = job.request_mb if job.raised else max(job.request_mb, next_request(kill.base_mb, rule, cap.mb))
-    record = raise_to(job, new_mb, cap, kill)
-    if verdict := backlash(probe, record):
-        return decision(*verdict, cap)
-    why = f"retry {retry} of {rule.max_retries}"
-    if new_mb == job.request_mb:
-        return decision(Reason.ALREADY_RAISED, f"{why}; already raised, so only released", cap, record)
-    if new_mb == cap.mb:
-        why += f"; {CAP_NAMES[cap.reason]}"
-    return decision(Reason.RETRY, sys.intern(why), cap, record)
+    why = f"retry {job.retry} of {rule.max_retries}"
+    draft = Decision(job, rule, kill, Reason.RETRY, why, sum_for_retry(job, kill, rule))
+    verdict = (
+        not_ours(job, probe, rule)
+        or left_to_others(job, probe, kill, rule, site, now)
+        or too_early(job, site, now)
+        or raise_is_pointless(job, kill, rule, site)
+    )
+    return noting_a_stop(draft.instead(*verdict) if verdict else approve(draft, probe, site), probe)
 
 
 def rule_for(probe: Probe, policy: Policy) -> Rule:
-    return next((rule for rule in policy.rules if probe.matches(rule.match)), policy.default)
+    for rule in policy.rules:
+        if probe.matches(rule.match):
+            return rule
+    return policy.default
 
 
-def spared(job: Job, rule: Rule) -> Verdict | None:
-    """Jobs that are not ours to change, held or idle."""
+def not_ours(job: Job, probe: Probe, rule: Rule) -> Verdict | None:
+    """Jobs that are never written to, held or idle."""
     if job.opted_out:
         return Reason.OPTED_OUT, "its owner opted out with WantAutorelease"
     if job.universe != VANILLA:
@@ -108,90 +51,156 @@ def spared(job: Job, rule: Rule) -> Verdict | None:
     if job.manager:
         return Reason.OTHER_MANAGER, f"managed by {job.manager}"
     if not rule.enabled:
-        return (Reason.RULE_DISABLED, f"rule {rule.name} is disabled" if rule.name else "no enabled rule matches")
-    if job.owner_cap_mb == 0:
-        return Reason.OWNER_CAP, "its owner's AutoreleaseMaxMemory is not a size"
+        return Reason.RULE_DISABLED, f"rule {rule.name} is disabled" if rule.name else "no enabled rule matches"
+    if job.newer_record:
+        return Reason.NEWER_RECORD, "a later release of autorelease wrote its record"
+    if not probe.request_is_steady():
+        return Reason.UNREADABLE, "its request changes at every reading, so no write to it can be guarded"
     return None
 
 
-def past_help(job: Job, probe: Probe, kill: Kill, rule: Rule, site: Site, now: float) -> Verdict | None:
-    """Held jobs for which a raise is unwanted, needless or useless."""
+def left_to_others(job: Job, probe: Probe, kill: Kill, rule: Rule, site: Site, now: float) -> Verdict | None:
+    """Held jobs that their owners have abandoned, or have provided for."""
     if job.since and now - job.since > rule.max_hold_age_s:
         return Reason.MAX_HOLD_AGE, f"held for more than {duration(rule.max_hold_age_s)}"
-    if site.max_releases is not None and job.num_holds > site.max_releases:
-        return Reason.SYSTEM_MAX_RELEASES, f"past the site's SYSTEM_MAX_RELEASES of {site.max_releases}"
-    if not kill.base_mb:
-        return Reason.SIZE_UNKNOWN, "nothing in its ad says how much memory it had"
-    # The schedd stops periodic releases one hold sooner than it stops a person's.
-    if job.num_holds != site.max_releases and (recipe_mb := probe.recipe_mb()) > kill.base_mb:
+    if job.native_rungs and job.native_rungs[-1] <= kill.base_mb:
+        return Reason.OTHER_MANAGER, f"it has used up its own retry_request_{job.resource.name}"
+    # The schedd stops periodic releases at SYSTEM_MAX_RELEASES holds, which is one sooner than it stops a person's.
+    releases_itself = site.system_max_releases is None or job.num_holds < site.system_max_releases
+    if releases_itself and kill.base_mb and (recipe_mb := probe.recipe_mb(kill.base_mb)):
         return Reason.OWN_RECIPE, f"a periodic release will retry it with {size(recipe_mb)}"
-    last = job.record
-    had_less = not job.answered and 0 < kill.limit_mb < last.to_mb <= job.request_mb
-    had_as_much = job.raised and job.request_mb <= kill.limit_mb  # a copied or forged record
-    if had_as_much or (had_less and 0 < round_down(kill.limit_mb) <= last.from_mb):
-        return Reason.LIMIT_NOT_LIFTED, f"asking for {size(last.to_mb)} did not lift its limit"
     return None
 
 
-def policy_cap(job: Job, rule: Rule) -> Cap:
-    if job.owner_cap_mb is not None and job.owner_cap_mb < rule.max_memory_mb:
-        return Cap(job.owner_cap_mb, Reason.OWNER_CAP)
-    return Cap(rule.max_memory_mb, Reason.MAX_MEMORY)
+def too_early(job: Job, site: Site, now: float) -> Verdict | None:
+    """A 23.9 schedd leaves a job that is released before its shadow exits idle for up to 20 minutes."""
+    if site.overlooks_early_releases and job.has_shadow and now - job.since < 15 * MINUTE:
+        return Reason.CHANGED, "it is still leaving its machine"
+    return None
 
 
-def slot_cap(job: Job, probe: Probe, rule: Rule, had_mb: int) -> Cap | None:
-    """The policy's cap, lowered to the largest slot. None if the slots cannot be read."""
-    cap = policy_cap(job, rule)
-    if not rule.check_slots:
-        return cap
-    if (visible_mb := probe.largest_slot_mb()) is None:
+def raise_is_pointless(job: Job, kill: Kill, rule: Rule, site: Site) -> Verdict | None:
+    if site.system_max_releases is not None and job.num_holds > site.system_max_releases:
+        return Reason.SYSTEM_MAX_RELEASES, f"past the site's SYSTEM_MAX_RELEASES of {site.system_max_releases}"
+    if not kill.base_mb:
+        return Reason.SIZE_UNKNOWN, f"nothing in its ad says how much {job.resource.name} it had"
+    if last_raise_had_no_effect(job, kill):
+        return Reason.LIMIT_NOT_LIFTED, f"asking for {size(job.record.to_mb)} did not increase its limit"
+    if job.retry > rule.max_retries:
+        return Reason.MAX_RETRIES, f"no retries left; max_retries is {rule.max_retries}"
+    return None
+
+
+def last_raise_had_no_effect(job: Job, kill: Kill) -> bool:
+    """Raised from 2 GB to 4 GB, it was killed at 2 GB again: something other than the request sets its limit."""
+    last = job.record
+    if job.raise_recorded:  # for this very hold. Only a copied or forged record can then claim so little.
+        return job.raise_written and job.request_mb <= kill.limit_mb
+    return kill.limit_mb < last.to_mb <= job.request_mb and 0 < round_down(kill.limit_mb) <= last.from_mb
+
+
+def approve(draft: Decision, probe: Probe, site: Site) -> Decision:
+    """Give a draft its change, within every cap, or the reason why there can be none."""
+    if site.problem:
+        return draft.instead(Reason.SITE_UNKNOWN, "the schedd's settings could not be read")
+    capped = within_caps(draft, probe, policy_cap(draft.job, draft.rule))
+    if capped is None:
+        return draft.instead(Reason.SLOTS_UNKNOWN, "the collector did not answer")
+    cap, basis = capped
+    draft = draft._replace(sum=draft.sum._replace(cap=cap, basis=basis))
+    if cap.mb < draft.sum.least_mb:
+        return draft.instead(cap.reason, why_no_room(draft, cap))
+
+    new_mb = min(draft.sum.wanted_mb, cap.mb)
+    record = record_for(draft, new_mb, cap)
+    if effect := probe.periodic_effect(record):
+        return draft.instead(effect, EFFECTS[effect].format(size(new_mb)))
+    change = Change(record, new_mb, release_reason(draft, new_mb))
+    if new_mb == draft.job.request_mb:
+        why = f"{draft.why}; already raised, so only released"
+        return draft._replace(reason=Reason.ALREADY_RAISED, why=why, change=change)
+    if new_mb < draft.sum.wanted_mb:
+        return draft._replace(why=f"{draft.why}, capped at {size(new_mb)} by {cap.name}", change=change)
+    return draft._replace(change=change)
+
+
+def within_caps(draft: Decision, probe: Probe, cap: Cap) -> tuple[Cap, Basis] | None:
+    """The lowest of `cap`, the site's and the slots', and whether the slots were seen. None if they cannot be read."""
+    job, had_mb = draft.job, size_it_ran_with(draft)
+    if cap.mb >= draft.sum.least_mb:
+        cap = submit_cap(probe, min(had_mb, job.request_mb or had_mb), min(draft.sum.wanted_mb, cap.mb)) or cap
+    if cap.mb < draft.sum.least_mb:
+        return cap, Basis.CHECKED
+    wanted_mb = min(draft.sum.wanted_mb, cap.mb)
+    room = room_for(job, probe, draft.rule, had_mb, wanted_mb)
+    if room is None:
         return None
-    # If no visible slot could have given the job what it had, it ran somewhere that we cannot see.
-    slot_mb = visible_mb if visible_mb >= had_mb else job.record.slot_mb
-    if 0 < slot_mb < cap.mb:
-        return Cap(slot_mb, Reason.LARGEST_SLOT, slot_mb)
-    return Cap(cap.mb, cap.reason, slot_mb)
+    return slot_cap(job, room, had_mb, wanted_mb) or cap, room.basis
 
 
-def no_room(job: Job, kill: Kill, cap: Cap) -> str | None:
-    name = CAP_NAMES[cap.reason]
-    if cap.mb == kill.base_mb:
-        return f"already at {name}"
-    if cap.mb < max(kill.limit_mb, job.request_mb):
-        return f"already above {name}, {size(cap.mb)}"
-    if cap.mb < kill.usage_mb:
-        return f"it used more than {name}, {size(cap.mb)}"
-    return None
+def size_it_ran_with(draft: Decision) -> int:
+    """Some slot has given the job this much, or could: a pool with no such slot is not the whole picture."""
+    job, kill = draft.job, draft.kill
+    if kill is None:
+        return min(job.request_mb, draft.sum.least_mb)
+    known = [mb for mb in (kill.limit_mb, job.provisioned_mb) if mb]
+    return min(known, default=kill.base_mb)
 
 
-def raise_to(job: Job, new_mb: int, cap: Cap, kill: Kill | None) -> Record:
-    """With no kill it is a sibling's raise, which answers no hold and costs no retry."""
-    last = job.record
-    had_mb = round_down(kill.limit_mb if kill else job.request_mb)
-    hold, retry, from_mb = (job.num_holds, job.kills, had_mb) if kill else (last.hold, last.retry, last.from_mb)
-    slot_mb = (cap.slot_mb or last.slot_mb) if last.slot_mb or new_mb == cap.slot_mb else 0
-    return Record(hold, retry, last.first_mb or had_mb, from_mb, new_mb, slot_mb)
+def why_no_room(draft: Decision, cap: Cap) -> str:
+    job, kill = draft.job, draft.kill
+    if cap.reason == Reason.CANNOT_FORESEE:
+        return f"{cap.name} cannot be evaluated here"
+    if cap.name == NO_SLOT:
+        return NO_SLOT
+    if not cap.mb:
+        return f"{cap.name} is not a size"
+    had_mb = max(job.request_mb, kill.limit_mb if kill else 0)
+    if cap.mb == had_mb:
+        return f"already at {cap.name}"
+    return f"{'already above' if cap.mb < had_mb else 'it used as much as'} {cap.name}, {size(cap.mb)}"
 
 
-def backlash(probe: Probe, record: Record) -> Verdict | None:
-    match probe.backlash(record):
-        case "removed":
-            return Reason.WOULD_BE_REMOVED, f"a periodic expression would remove it at {size(record.to_mb)}"
-        case "held":
-            return Reason.WOULD_BE_HELD, f"a periodic expression would hold it again at {size(record.to_mb)}"
-    return None
+def record_for(draft: Decision, new_mb: int, cap: Cap) -> Record:
+    job, kill, last = draft.job, draft.kill, draft.job.record
+    slot_mb = cap.mb if cap.reason == Reason.LARGEST_SLOT else 0
+    basis = draft.sum.basis
+    if new_mb == job.request_mb:  # whoever set it earlier chose it
+        basis = last.basis if last.to_mb == new_mb else Basis.NOT_OURS
+    if kill:
+        from_mb = round_down(kill.limit_mb)
+        retry = job.retry - job.native_retries
+        return Record(job.num_holds, retry, last.first_mb or from_mb, from_mb, new_mb, slot_mb, basis)
+    # A change to an idle job answers no hold and costs no retry. `first_mb` is as far as it may be taken back.
+    first_mb = last.first_mb if last.retry or last.to_mb == job.request_mb else round_up(job.request_mb)
+    return Record(last.hold, last.retry, first_mb, last.from_mb, new_mb, slot_mb, basis)
 
 
-def take_turns(decisions: list[Decision], limit: int) -> list[Decision]:
-    """Allow `limit` raises: every owner's longest-held job, then every owner's second, and so on."""
-    decisions.sort(key=lambda decision: (decision.job.cluster, decision.job.proc))
-    turns: Counter[str] = Counter()
-    line = []
-    for index, decision in sorted(enumerate(decisions), key=lambda pair: pair[1].job.since):
-        if decision.action == "raise":
-            turns[decision.job.owner] += 1
-            line.append((turns[decision.job.owner], index))
-    why = f"over max_releases, {limit:,} in one pass"
-    for _, index in sorted(line, key=lambda turn: turn[0])[limit:]:
-        decisions[index] = decisions[index].instead(Reason.MAX_RELEASES, why)
-    return decisions
+def release_reason(draft: Decision, new_mb: int) -> str | None:
+    if draft.kill is None:
+        return None
+    job = draft.job
+    return f"autorelease: {job.resource.request} is now {new_mb} MB, retry {job.retry} of {draft.rule.max_retries}"
+
+
+def noting_a_stop(decision: Decision, probe: Probe) -> Decision:
+    """If the job needs a person, have its record say so, so that they are told once for each hold."""
+    if decision.reason not in NEEDS_A_PERSON:
+        return decision
+    job, cap = decision.job, decision.sum.cap
+    slot_mb = cap.mb if cap and cap.reason == Reason.LARGEST_SLOT else job.record.slot_mb
+    note = job.record._replace(gave_up=job.num_holds, slot_mb=slot_mb)
+    if note == job.record:
+        return decision
+    return decision._replace(change=Change(note), by_hand_mb=size_by_hand(decision, probe))
+
+
+def size_by_hand(decision: Decision, probe: Probe) -> int:
+    """What a person who overrules the policy could request: enough to help, able to run, and safe. Else 0."""
+    if not decision.kill or not decision.sum.wanted_mb:
+        return 0
+    unlimited = Cap(decision.sum.wanted_mb, "", Reason.MAX_MEMORY)
+    cap, _ = within_caps(decision, probe, unlimited) or (unlimited, None)
+    if cap.mb < decision.sum.least_mb or probe.periodic_effect(decision.job.record._replace(to_mb=cap.mb)):
+        return 0
+    return cap.mb

@@ -1,10 +1,11 @@
 """A validated policy. The defaults here are those in policies/default.toml."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import Any
 
-from autorelease.units import plain
+from autorelease.units import WEEK, printable
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Rule:
     min_memory_mb: int = 1024
     max_memory_mb: int = 65536
     max_retries: int = 4
-    max_hold_age_s: float = 7 * 86400
+    max_hold_age_s: float = WEEK
     check_slots: bool = True
     raise_siblings: bool = False
 
@@ -41,11 +42,17 @@ class Policy:
     rules: tuple[Rule, ...] = ()
     memory_holds: tuple[MemoryHold, ...] = ()
     max_releases: int = 10000
+    notify: tuple[str, ...] = ()  # a command
     path: str | None = None  # None for the built-in one
 
     @property
     def source(self) -> str:
-        return plain(self.path or "built-in")
+        return printable(self.path or "built-in")
+
+    def with_values(self, **values: Any) -> "Policy":
+        """The same with these values in every rule."""
+        default, *rules = (replace(rule, **values) for rule in (self.default, *self.rules))
+        return replace(self, default=default, rules=tuple(rules))
 
     @property
     def enabled_rules(self) -> list[Rule]:

@@ -1,28 +1,55 @@
-"""The next request, and the ladder that it makes."""
+"""The request that a killed job should get, and the ladder of requests that this makes."""
 
 from fractions import Fraction
 
+from autorelease.core.decision import Sum
+from autorelease.core.holds import Kill
+from autorelease.core.job import Job
 from autorelease.core.policy import Rule
-from autorelease.units import round_up
+from autorelease.units import divide_up, round_up
+
+
+def times(mb: int, factor: Fraction) -> int:
+    return divide_up(mb * factor.numerator, factor.denominator)  # Fraction's own arithmetic is slow
 
 
 def grow(base_mb: int, factor: Fraction) -> int:
     """1931 MB x 2 is 3862, which a startd would round up to 3968 anyway."""
-    return round_up(-(-base_mb * factor.numerator // factor.denominator))  # Fraction's own arithmetic is slow
+    return round_up(times(base_mb, factor))
 
 
-def next_request(base_mb: int, rule: Rule, cap_mb: int) -> int:
-    """The cap wins over min_memory. The result is no raise unless it is above the base."""
-    return min(cap_mb, max(rule.min_memory_mb, grow(base_mb, rule.factor)))
+def sum_for_retry(job: Job, kill: Kill, rule: Rule) -> Sum:
+    """The sum before any cap."""
+    if not kill.base_mb:
+        return Sum()
+    grown_mb = grow(kill.base_mb, rule.factor)
+    least_mb = max(kill.base_mb + 1, kill.judged_at_mb, job.request_mb)
+    if job.raise_written:  # by a pass that died before the release. The job must not grow twice for one hold.
+        return Sum(grown_mb, job.request_mb, "the raise already made", job.request_mb)
+    wanted_mb, lifted_by = grown_mb, ""
+    for floor_mb, name in (
+        (rule.min_memory_mb, "min_memory"),
+        (round_up(kill.judged_at_mb), "its usage as the schedd rounds it"),
+        (next_native_rung(job, kill), "its own next retry size"),
+        (job.request_mb, "its present request"),
+    ):
+        if floor_mb > wanted_mb:
+            wanted_mb, lifted_by = floor_mb, name
+    return Sum(grown_mb, wanted_mb, lifted_by, least_mb)
+
+
+def next_native_rung(job: Job, kill: Kill) -> int:
+    """The size that HTCondor's own retry would have tried next. The last rung is only a ceiling."""
+    for rung_mb in job.native_rungs[:-1]:
+        if rung_mb > kill.base_mb:
+            return rung_mb
+    return 0
 
 
 def ladder(first_mb: int, rule: Rule) -> list[int]:
-    """Every request of a job that never fits, starting with its own."""
+    """Every request of a job that the kernel kills at any size, starting with its own."""
     rungs = [first_mb]
-    while len(rungs) <= rule.max_retries:
-        base_mb = round_up(rungs[-1])
-        next_mb = next_request(base_mb, rule, rule.max_memory_mb)
-        if next_mb <= base_mb:
-            break
-        rungs.append(next_mb)
+    while len(rungs) <= rule.max_retries and round_up(rungs[-1]) < rule.max_memory_mb:
+        job, kill = Job(0, 0, "", 0, request_mb=rungs[-1]), Kill(round_up(rungs[-1]), "its slot", 0)
+        rungs.append(min(rule.max_memory_mb, sum_for_retry(job, kill, rule).wanted_mb))
     return rungs

@@ -8,7 +8,7 @@ import sys
 from importlib.metadata import version as installed_version
 
 import pytest
-from helpers import IDLE, ROOT, cannot, one, states
+from helpers import IDLE, ROOT, cannot, states
 
 from testpool.pool import held, wait
 
@@ -38,7 +38,7 @@ def install(folder, source):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_from_a_wheel_or_a_git_url(pool, wheel, tmp_path, source):
     program = install(tmp_path / "venv", wheel if source == "wheel" else f"git+{ROOT.resolve().as_uri()}")
-    job = one(pool, held())
+    job = pool.submit_one(held())
     sh(program, "run", cwd=tmp_path, env=pool.env)
     assert states(pool) == {job: (IDLE, 4096)}
 
@@ -64,11 +64,11 @@ def test_the_cron_line_the_services_and_schedd_cron_each_rescue_a_job(start, whe
         (setting("autorelease.service", "User"), setting("autorelease.service", "ExecStart")),
         (pool.users[0], setting("user/autorelease.service", "ExecStart")),
     ]:
-        job = one(pool, held())
+        job = pool.submit_one(held())
         pool.condor("sh", "-c", command, user=user if os.geteuid() == 0 else None)
         assert states(pool)[job] == (IDLE, 4096)
 
-    job = one(pool, held())
+    job = pool.submit_one(held())
     pool.reconfigure(deployed("schedd-cron.conf"))
     pool.stop("schedd")
     pool.resume("schedd")

@@ -2,19 +2,17 @@
 
 import shlex
 
-from helpers import IDLE, SMALL, advertise, events, offline, one, policy, result, states, two_users
+from helpers import IDLE, SMALL, advertise, events, offline, policy, prose, result, states, two_users
 
 from testpool.pool import held, kernel_message, wait
 
 
 def explain(pool, job, *options):
-    done = pool.autorelease("explain", job, *options)
-    assert done.returncode == 0, done.stderr
-    return " ".join(done.stdout.split())
+    return prose(pool.autorelease("explain", job, *options))
 
 
 def test_the_hold_the_rule_the_arithmetic_and_the_command(pool):
-    job = one(pool, held(1000, reason=kernel_message(1024, 1300)))
+    job = pool.submit_one(held(1000, reason=kernel_message(1024, 1300)))
     rules = policy(pool, "[[rule]]\nname = 'all'\nmatch = 'true'\nfactor = 1.5")
     said = explain(pool, job, *rules)
     for part in (
@@ -40,15 +38,15 @@ def test_the_hold_the_rule_the_arithmetic_and_the_command(pool):
 
 
 def test_the_command_for_a_job_that_is_left_alone_works(pool):
-    job = one(pool, held(WantAutorelease="false"))
+    job = pool.submit_one(held(WantAutorelease="false"))
     pool.condor("sh", "-c", result(pool.autorelease("explain", job, "--json"))["command"], user=pool.users[0])
     assert states(pool) == {job: (IDLE, 4096)}
 
 
 def test_a_job_in_any_state(running):
     pool = running()
-    done = one(pool, "executable = /bin/true\n")
-    busy, by_hand, removed = (one(pool, "executable = /bin/sleep\narguments = 600\n") for _ in range(3))
+    done = pool.submit_one("executable = /bin/true\n")
+    busy, by_hand, removed = (pool.submit_one("executable = /bin/sleep\narguments = 600\n") for _ in range(3))
     pool.condor("condor_hold", by_hand)
     pool.condor("condor_rm", removed)
     wait(lambda: len(pool.history()) == 2 and pool.jobs("JobStatus == 2"), "each job to reach its state")
@@ -57,8 +55,7 @@ def test_a_job_in_any_state(running):
     assert "running for" in explain(pool, busy)
     assert "a person placed this hold" in explain(pool, by_hand)
     assert "removed" in explain(pool, removed)
-    missing = pool.autorelease("explain", "99.0")
-    assert (missing.returncode, "no job 99.0" in missing.stderr) == (2, True)
+    assert "no job 99.0" in pool.autorelease("explain", "99.0", status=2).stderr
 
 
 def test_low_usage_is_a_real_kill_until_one_host_does_it_to_several_owners(pool):
@@ -70,10 +67,10 @@ def test_low_usage_is_a_real_kill_until_one_host_does_it_to_several_owners(pool)
     assert "The kill is real" in said
     assert "RESERVED_MEMORY" not in said
 
-    one(pool, low, other)
+    pool.submit_one(low, other)
     logged = [event for event in events(pool.autorelease("run", "--log-format", "json", other)) if "host" in event]
     assert logged == []  # that pass saw one owner's jobs
-    one(pool, low, other)
+    pool.submit_one(low, other)
     for text in (explain(pool, job), pool.autorelease("dry-run").stdout, pool.autorelease("run").stderr):
         assert "ep13.example.org killed" in text
         assert "RESERVED_MEMORY" in text
@@ -82,7 +79,7 @@ def test_low_usage_is_a_real_kill_until_one_host_does_it_to_several_owners(pool)
 def test_idle_for_ever_because_the_request_follows_usage(running):
     pool = running("MEMORY = 977\nSYSTEM_PERIODIC_HOLD = false", kernel=False)
     follows = "request_memory = ifThenElse(MemoryUsage =!= undefined, MemoryUsage, 512)\n"
-    job = one(pool, "executable = /bin/sleep\narguments = 600\nrequirements = Memory > 512\n" + follows)
+    job = pool.submit_one("executable = /bin/sleep\narguments = 600\nrequirements = Memory > 512\n" + follows)
     wait(lambda: pool.jobs("JobStatus == 2 && MemoryUsage >= 0"), "the job to run")
     pool.condor("condor_hold", job)
     wait(lambda: not pool.condor("condor_status", "-claimed", "-af", "Name").strip(), "the job to leave its slot")
@@ -118,7 +115,7 @@ JOB_ROUTER_ROUTE_Local @=end
 
 def test_idle_because_a_router_set_its_default(running):
     pool = running(ROUTER)
-    source = one(pool, "executable = /bin/true\nrequest_memory = 500\nrequirements = false\nMY.ForTheCE = true\n")
+    source = pool.submit_one("executable = /bin/true\nrequest_memory = 500\nrequirements = false\nMY.ForTheCE = true\n")
     wait(lambda: pool.jobs("RoutedToJobId isnt undefined"), "the job to be routed")
     (copy,) = pool.jobs("RoutedFromJobId isnt undefined")
 
@@ -132,8 +129,10 @@ def test_idle_because_a_router_set_its_default(running):
 def test_a_request_that_is_fractional_or_reads_the_machine(start):
     pool = start()
     advertise(pool, ("ep", 4000))
-    fractional = one(pool, "executable = /bin/true\nrequest_memory = (0.95 * 1600.5)\n")
-    relative = one(pool, "executable = /bin/true\nrequest_memory = (0.95 * TARGET.TotalMemory / TARGET.TotalCpus)\n")
+    fractional = pool.submit_one("executable = /bin/true\nrequest_memory = (0.95 * 1600.5)\n")
+    relative = pool.submit_one(
+        "executable = /bin/true\nrequest_memory = (0.95 * TARGET.TotalMemory / TARGET.TotalCpus)\n"
+    )
 
     assert "fractional (1520.475). Such a job can match and then be refused" in explain(pool, fractional)
     said = explain(pool, relative, *policy(pool, SMALL))

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from helpers import HELD, IDLE, advertise, by_job, events, offline, one, policy, reasons, states
+from helpers import HELD, IDLE, advertise, by_job, events, offline, policy, reasons, states
 
 from testpool.pool import held
 
@@ -16,9 +16,9 @@ def is_plain(text):
 
 def test_bad_text_is_shown_as_plain_text_and_the_other_jobs_are_unaffected(pool):
     texts = dict.fromkeys(["Cmd", "AcctGroup", "LastRemoteHost", "Managed", "Tag"], f'"{NASTY}"')
-    bad = one(pool, held(**texts, HoldReason=f'"Error from {NASTY}: over memory limit of 2048 megabytes"'))
-    escapes = one(pool, held(HoldReason='"\x1b[31m [red]"', Cmd='"\x1b[31m"'))
-    good = one(pool, held())
+    bad = pool.submit_one(held(**texts, HoldReason=f'"Error from {NASTY}: over memory limit of 2048 megabytes"'))
+    escapes = pool.submit_one(held(HoldReason='"\x1b[31m [red]"', Cmd='"\x1b[31m"'))
+    good = pool.submit_one(held())
     rules = policy(pool, '[[rule]]\nmatch = \'Tag == "x" || regexp("^x", AcctGroup)\'\nenabled = false')
     dump = pool.home / "dump"
     dump.write_text(pool.condor("condor_q", "-allusers", "-long"), errors="surrogateescape")
@@ -59,9 +59,9 @@ def test_any_value_in_any_attribute_leaves_the_pass_standing(start):
     odd = [(name, value) for name in READ for value in ODD]
     edits = "".join(f"condor_qedit {cluster}.{n} {name} ' {value}'\n" for n, (name, value) in enumerate(odd))
     pool.condor("sh", stdin=edits + "true")
-    good = one(pool, held())
+    good = pool.submit_one(held())
 
-    assert pool.autorelease("report").returncode == 0
+    pool.autorelease("report")
     foretold = by_job(pool.autorelease("dry-run", "--json"))
     done = pool.autorelease("run", "--json", "--log-format", "json")
 
@@ -83,6 +83,6 @@ def test_any_value_in_any_attribute_leaves_the_pass_standing(start):
     ],
 )
 def test_a_forged_record_cannot_pass_the_cap(pool, record):
-    small, huge = one(pool, held(40960, Autorelease=record)), one(pool, held(900000, Autorelease=record))
+    small, huge = pool.submit_one(held(40960, Autorelease=record)), pool.submit_one(held(900000, Autorelease=record))
     assert json.loads(pool.autorelease("run", "--json").stdout)["summary"]["raise"] == 1
     assert states(pool) == {small: (IDLE, 65536), huge: (HELD, 900000)}

@@ -1,6 +1,6 @@
 """The site's own settings, read from the schedd, and the jobs that they put out of reach."""
 
-from helpers import HELD, IDLE, hold_again, one, reasons, states
+from helpers import HELD, IDLE, but_for_notes, hold_again, reasons, states
 
 from testpool.pool import held, kernel_message
 
@@ -25,28 +25,28 @@ def test_the_sites_expressions_are_tried_on_the_job_as_it_would_become(start):
     config.write_text(config.read_text().replace(SITE, ""))
     growing = "JobStatus == 1 ? 4096 : 2048"
     expected = {
-        one(pool, held(Tag='"large"')): "would_be_removed",
-        one(pool, held(1024, Tag='"large"')): "retry",
-        one(pool, held(Tag='"restart"')): "would_be_removed",
-        one(pool, held(Tag='"starts"')): "would_be_removed",
-        one(pool, held(Tag='"greedy"', Allowed=3000)): "would_be_held",
-        one(pool, held(Tag='"greedy"', Allowed=5000)): "retry",
-        one(pool, held(growing, reason=kernel_message(2048), Tag='"recipe"')): "own_recipe",
-        one(pool, held(Tag='"recipe"')): "retry",
-        one(pool, held(PeriodicHold="RequestMemory > 3000")): "would_be_held",
-        one(pool, held() + "universe = local\n"): "not_vanilla",
+        pool.submit_one(held(Tag='"large"')): "would_be_removed",
+        pool.submit_one(held(1024, Tag='"large"')): "retry",
+        pool.submit_one(held(Tag='"restart"')): "would_be_removed",
+        pool.submit_one(held(Tag='"starts"')): "would_be_removed",
+        pool.submit_one(held(Tag='"greedy"', Allowed=3000)): "would_be_held",
+        pool.submit_one(held(Tag='"greedy"', Allowed=5000)): "retry",
+        pool.submit_one(held(growing, reason=kernel_message(2048), Tag='"recipe"')): "own_recipe",
+        pool.submit_one(held(Tag='"recipe"')): "retry",
+        pool.submit_one(held(PeriodicHold="RequestMemory > 3000")): "would_be_held",
+        pool.submit_one(held() + "universe = local\n"): "not_vanilla",
     }
-    before = pool.jobs()
+    before = but_for_notes(pool.jobs())
 
     assert reasons(pool.autorelease("run", "--json")) == expected
 
-    after = pool.jobs()
+    after = but_for_notes(pool.jobs())
     assert {job for job in before if after[job] != before[job]} == {job for job in before if expected[job] == "retry"}
 
 
 def test_system_max_releases_binds_root_too(start):
     pool = start(SITE)
-    job = one(pool, held(1024))
+    job = pool.submit_one(held(1024))
     for mb in (2048, 4096):
         assert reasons(pool.autorelease("run", "--json")) == {job: "retry"}
         assert states(pool) == {job: (IDLE, mb)}

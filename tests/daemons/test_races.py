@@ -10,7 +10,7 @@ import time
 from collections import Counter
 
 import pytest
-from helpers import HELD, IDLE, ROOT, STATE, hold_again, one, reasons, states, two_users
+from helpers import HELD, IDLE, ROOT, STATE, hold_again, reasons, states, two_users
 
 from testpool.pool import AUTORELEASE, become, held, wait
 
@@ -77,7 +77,7 @@ def test_what_happens_between_the_read_and_a_write_is_respected(pool, step):
 
 @pytest.mark.parametrize("step", [RECORD, REQUEST, RELEASE])
 def test_a_stale_copy_writes_nothing_once_another_has_done_the_work(pool, step):
-    job = one(pool, held(2048, reason=NO_LIMIT))
+    job = pool.submit_one(held(2048, reason=NO_LIMIT))
     stale = paused(pool, step)
     pool.autorelease("run")
     hold_again(pool, "true")
@@ -92,7 +92,7 @@ def test_a_stale_copy_writes_nothing_once_another_has_done_the_work(pool, step):
 
 
 def test_a_job_held_again_is_not_taken_for_another_of_its_batch(pool):
-    again, other = one(pool, held()), one(pool, held())
+    again, other = pool.submit_one(held()), pool.submit_one(held())
     pool.condor("condor_release", other)
     hold_again(pool, f"ClusterId == {other[:-2]}")
     agent = paused(pool, RELEASE + 1)  # two hold counts make two records
@@ -107,7 +107,7 @@ def test_a_job_held_again_is_not_taken_for_another_of_its_batch(pool):
 
 
 def test_a_leftover_record_outside_the_selection_is_not_released(pool):
-    left, chosen = one(pool, held()), one(pool, held())
+    left, chosen = pool.submit_one(held()), pool.submit_one(held())
     kill(paused(pool, RELEASE))
     pool.autorelease("run", chosen)
     assert states(pool) == {left: (HELD, 4096), chosen: (IDLE, 4096)}
@@ -131,7 +131,7 @@ def test_killed_after_each_step_in_turn_with_a_schedd_crash_in_between(start):
         crash_schedd(pool)
         assert_raised_once(pool, sizes, all_released=False)
         kill(paused(pool, step))  # and the pass that takes over dies at the same place
-        assert pool.autorelease("run").returncode == 0
+        pool.autorelease("run")
         assert_raised_once(pool, sizes, all_released=True)
 
 
@@ -160,18 +160,18 @@ def test_copies_race_over_thousands_of_jobs_and_are_killed_at_random(start):
         lines = (json.loads(line) for log in logs for line in log.read_text().split("\n")[:-1])
         logged.update(event["job"] for event in lines if event["event"] == "job_raised")
 
-    assert pool.autorelease("run").returncode == 0
+    pool.autorelease("run")
     assert_raised_once(pool, sizes, all_released=True)
     assert set(logged.values()) == {1}
 
 
 def test_a_refused_edit_is_reported_and_nothing_is_released(start):
     pool = start("IMMUTABLE_JOB_ATTRS = RequestMemory")
-    job = one(pool, held())
+    job = pool.submit_one(held())
 
-    done = pool.autorelease("run", "--json")
+    done = pool.autorelease("run", "--json", status=1)
 
-    assert reasons(done, status=1) == {job: "refused"}
+    assert reasons(done) == {job: "refused"}
     assert "the schedd refused to set RequestMemory" in done.stderr
     assert states(pool) == {job: (HELD, 2048)}
 
@@ -179,12 +179,11 @@ def test_a_refused_edit_is_reported_and_nothing_is_released(start):
 def test_a_user_who_may_only_read_gets_one_message(start):
     pool = start()
     user, _ = two_users(pool)
-    job = one(pool, held(), user)
+    job = pool.submit_one(held(), user)
     pool.reconfigure(f"DENY_WRITE = {user}@*")
 
     for command in ("run", "check"):
-        done = pool.autorelease(command, user=user)
-        assert done.returncode == 1
+        done = pool.autorelease(command, user=user, status=1)
         (message,) = done.stderr.splitlines()
         assert f"refused to let {user}" in message
     assert states(pool) == {job: (HELD, 2048)}
@@ -195,7 +194,7 @@ def test_each_write_that_is_refused_is_reported_as_refused(start, step):
     pool = start()
     admin, other = two_users(pool)
     pool.reconfigure(f"QUEUE_SUPER_USERS = root condor {admin}")
-    own, theirs = one(pool, held(), admin), one(pool, held(), other)
+    own, theirs = pool.submit_one(held(), admin), pool.submit_one(held(), other)
     agent = paused(pool, step, admin)
     pool.reconfigure("QUEUE_SUPER_USERS = root condor")
 

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 
-from helpers import SMALL, one, passes_until_settled, policy, result
+from helpers import SMALL, passes_until_settled, policy, result
 
 from testpool.pool import AUTORELEASE, held, wait
 
@@ -12,7 +12,7 @@ from testpool.pool import AUTORELEASE, held, wait
 def test_the_numbers(running):
     pool = running(needs_kernel=True)
     pool.submit(pool.hog("$(mb):12") + "request_memory = 128\nqueue mb in (60 200 200 400 900)")
-    one(pool, "executable = /bin/true\n")
+    pool.submit_one("executable = /bin/true\n")
     passes_until_settled(pool, *policy(pool, SMALL))
 
     found = result(pool.autorelease("report", "--json"))
@@ -20,7 +20,10 @@ def test_the_numbers(running):
     (row,) = found["rows"]
     assert 190 <= row.pop("median_need_mb") <= 215
     assert 390 <= row.pop("max_need_mb") <= 415
+    assert row.pop("core_hours_lost") < 0.1
     assert row == {
+        "resource": "memory",
+        **dict.fromkeys(["failed", "removed_while_held", "not_measured"], 0),
         "owner": pool.users[0],
         "executable": f"{pool.home}/hog",
         "raised": 4,
@@ -42,7 +45,7 @@ def test_the_numbers(running):
 
 def test_100000_records_take_under_200_mb(start):
     pool = start("MAX_HISTORY_LOG = 2000000000")
-    job = one(pool, held(2048))
+    job = pool.submit_one(held(2048))
     pool.autorelease("run")
     pool.condor("condor_qedit", job, "ResidentSetSize=3072000", "RemoteWallClockTime=60", "ExitCode=0", "JobStatus=4")
     wait(pool.history, "the job to reach the history")

@@ -1,32 +1,31 @@
 """Real jobs, really killed for memory, get more and finish."""
 
-from helpers import HELD, SMALL, one, passes_until_settled, policy, reasons
+from helpers import HELD, SMALL, passes_until_settled, policy, reasons
 
 from testpool.pool import wait
 
 
 def test_a_job_climbs_until_it_fits_or_the_cap_or_the_retries_end(running):
-    pool = running()
+    pool = running(needs_kernel=True)
     rules = policy(pool, SMALL + "[[rule]]\nmatch = 'Brief'\nmax_retries = 1")
-    fits = one(pool, pool.hog("400:1") + f"request_memory = 128\nlog = {pool.work}/fits.log\n")
-    too_big = one(pool, pool.hog("900:1") + "request_memory = 128\n")
-    brief = one(pool, pool.hog("900:1") + "request_memory = 128\nMY.Brief = true\n")
+    fits = pool.submit_one(pool.hog("400:1") + f"request_memory = 128\nlog = {pool.work}/fits.log\n")
+    too_big = pool.submit_one(pool.hog("900:1") + "request_memory = 128\n")
+    brief = pool.submit_one(pool.hog("900:1") + "request_memory = 128\nMY.Brief = true\n")
 
     passes_until_settled(pool, *rules)
 
     assert pool.history()[fits]["ExitCode"] == 0
     assert {job: ad["JobStatus"] for job, ad in pool.jobs().items()} == {too_big: HELD, brief: HELD}
-    if pool.kernel_kills:
-        assert pool.requests(fits) == pool.requests(too_big) == [128, 256, 512]
-        assert pool.requests(brief) == [128, 256]
-        assert reasons(pool.autorelease("dry-run", "--json", *rules)) == {too_big: "max_memory", brief: "max_retries"}
-        assert "autorelease: RequestMemory is now 512 MB, retry 2 of 4" in (pool.work / "fits.log").read_text()
-        assert pool.history()[fits]["Autorelease"]["Retry"] == 2
+    assert pool.requests(fits) == pool.requests(too_big) == [128, 256, 512]
+    assert pool.requests(brief) == [128, 256]
+    assert reasons(pool.autorelease("dry-run", "--json", *rules)) == {too_big: "max_memory", brief: "max_retries"}
+    assert "autorelease: RequestMemory is now 512 MB, retry 2 of 4" in (pool.work / "fits.log").read_text()
+    assert pool.history()[fits]["Autorelease"]["Retry"] == 2
 
 
 def test_holds_by_the_stock_startd_policy_are_rescued(running):
     pool = running(kernel=False)
-    job = one(pool, pool.hog("200:1") + "request_memory = 128\n")
+    job = pool.submit_one(pool.hog("200:1") + "request_memory = 128\n")
     ad = wait(lambda: pool.jobs("JobStatus == 5"), "the hold")[job]
     assert (ad["HoldReasonCode"], ad["HoldReasonSubCode"]) == (21, 102)
 

@@ -3,7 +3,20 @@
 import subprocess
 
 import pytest
-from helpers import HELD, IDLE, by_job, events, hold_again, offline, one, policy, reasons, result, states, two_users
+from helpers import (
+    HELD,
+    IDLE,
+    but_for_notes,
+    by_job,
+    events,
+    hold_again,
+    offline,
+    policy,
+    reasons,
+    result,
+    states,
+    two_users,
+)
 
 from testpool.pool import AUTORELEASE, held, kernel_message, wait
 
@@ -12,8 +25,8 @@ DISK = "Error from slot1@ep: Job has exceeded allocated disk (3.00 GB). Consider
 
 def mixed_queue(pool):
     cluster = pool.submit(held(2048) + "queue 3")
-    capped, disk = one(pool, held(65536)), one(pool, held(subcode=104, reason=DISK))
-    by_hand = one(pool, held(2048))
+    capped, disk = pool.submit_one(held(65536)), pool.submit_one(held(subcode=104, reason=DISK))
+    by_hand = pool.submit_one(held(2048))
     pool.condor("condor_hold", by_hand, user=pool.users[0])
     return cluster, capped, disk, by_hand
 
@@ -29,7 +42,8 @@ def test_dry_run_changes_nothing_and_foretells_run_and_a_second_run_changes_noth
     after = pool.jobs()
     raised = {f"{cluster}.{proc}": (IDLE, 4096) for proc in range(3)}
     assert states(pool) == {**raised, capped: (HELD, 65536), disk: (HELD, 2048), by_hand: (HELD, 2048)}
-    assert all(after[job] == before[job] for job in (capped, disk, by_hand))
+    assert all(after[job] == before[job] for job in (disk, by_hand))
+    assert but_for_notes(after)[capped] == before[capped]
 
     assert reasons(pool.autorelease("run", "--json")) == {capped: "max_memory"}
     assert pool.jobs() == after
@@ -54,16 +68,19 @@ def test_the_table(pool):
     cluster, capped, _, _ = mixed_queue(pool)
     lines = [" ".join(line.split()) for line in pool.autorelease("dry-run").stdout.splitlines()]
     assert lines[2:] == [
-        "JOBS OWNER KILLED AT NEW ACTION WHY",
-        f"{cluster}.0-2 {pool.users[0]} 2 GB 4 GB raise retry 1 of 4",
-        f"{capped} {pool.users[0]} 64 GB - leave already at max_memory",
+        "JOBS COUNT OWNER KILLED AT NEW ACTION WHY",
+        f"{cluster}.0-2 3 {pool.users[0]} 2 GB 4 GB raise retry 1 of 4",
+        f"{capped} 1 {pool.users[0]} 64 GB - leave already at max_memory",
         "",
-        "4 jobs held for memory: 3 to raise, 1 to leave. 2 held for other reasons. Nothing was changed.",
+        "4 jobs held for memory: 3 to raise, 1 to leave. Nothing was changed.",
+        "2 held for other reasons: 1 by a person, 1 for disk.",
+        "No slot is in sight, so the policy alone sizes 3 raises. "
+        "A later pass brings down any that proves too large for the slots.",
     ]
 
 
 def test_run_logs_each_change_and_one_summary_and_quiet_logs_nothing(pool):
-    cluster, *_ = mixed_queue(pool)
+    cluster, capped, *_ = mixed_queue(pool)
     quiet = pool.autorelease("run", "--quiet", f"{cluster}.2")
     assert (quiet.returncode, quiet.stdout, quiet.stderr) == (0, "", "")
 
@@ -72,15 +89,21 @@ def test_run_logs_each_change_and_one_summary_and_quiet_logs_nothing(pool):
     assert [(event["event"], event.get("job"), event.get("new_request_mb")) for event in events(done)] == [
         ("job_raised", f"{cluster}.0", 4096),
         ("job_raised", f"{cluster}.1", 4096),
+        ("job_given_up", capped, None),
         ("pass_done", None, None),
     ]
 
 
 def test_a_user_acts_on_their_own_jobs_and_a_superuser_on_all(pool):
     me, other = two_users(pool)
-    mine, theirs = one(pool, held(), me), one(pool, held(), other)
+    mine, theirs = pool.submit_one(held(), me), pool.submit_one(held(), other)
 
-    assert reasons(pool.autorelease("run", "--json", theirs, other, user=me)) == {}
+    for words in ([theirs], [other], ["-allusers"], [mine, theirs]):
+        assert theirs in by_job(pool.autorelease("dry-run", "--json", *words, user=me))
+        for command in ("run", "watch"):
+            assert "not a queue superuser" in pool.autorelease(command, *words, user=me, status=2).stderr
+    assert set(states(pool).values()) == {(HELD, 2048)}
+    assert "Other owners have 2 held jobs" in pool.autorelease("dry-run", user=pool.users[2]).stdout
     assert reasons(pool.autorelease("run", "--json", user=me)) == {mine: "retry"}
     assert states(pool) == {mine: (IDLE, 4096), theirs: (HELD, 2048)}
 
@@ -98,7 +121,10 @@ def test_select(pool):
     assert picked("-constraint", "Tag == 1") == {f"{a}.1", f"{b}.0"}
     assert picked(str(a), "--constraint", "Tag == 1 || Tag == 2") == {f"{a}.1", f"{a}.2"}
     assert len(picked(pool.users[0])) == 4
+    assert picked(f"{a}.1-2", f"{b}.0-5") == {f"{a}.1", f"{a}.2", f"{b}.0"}
     assert picked("nobody") == set()
+    assert "matches nobody, 999999." in pool.autorelease("dry-run", "nobody", str(a), "999999").stdout
+    assert "matches nobody." in pool.autorelease("run", "nobody").stderr
     assert picked(*map(str, range(b, b + 500))) == {f"{b}.0"}  # a chain of || this long would match nothing
 
 
@@ -107,19 +133,17 @@ def test_select(pool):
     [["--constraint", ""], ["--constraint", "true) || (true"], ["-const", "true"], [""], ['a"||true||"'], ["1.2.3"]],
 )
 def test_a_bad_selection_is_refused_and_never_means_everything(words):
-    done = offline("run", *words)
-    assert done.returncode == 2
+    done = offline("run", *words, status=2)
     assert "Traceback" not in done.stderr
 
 
 def test_name_and_pool_find_a_schedd(pool):
-    job = one(pool, held())
+    job = pool.submit_one(held())
     name = pool.condor("condor_status", "-schedd", "-af", "Name").strip()
     host = pool.condor("condor_config_val", "COLLECTOR_HOST").strip()
 
     assert reasons(pool.autorelease("run", "--json", "-name", name, "-pool", host)) == {job: "retry"}
-    unknown = pool.autorelease("dry-run", "--name", "elsewhere")
-    assert unknown.returncode == 1
+    unknown = pool.autorelease("dry-run", "--name", "elsewhere", status=1)
     assert f"no schedd called elsewhere. Give --name one of: {name}" in unknown.stderr
 
 
@@ -138,7 +162,7 @@ def test_rules_retries_and_turns(pool):
 
 
 def test_a_rule_may_use_htcondors_own_classad_functions(pool):
-    job = one(pool, held(Labs='"a, b"'))
+    job = pool.submit_one(held(Labs='"a, b"'))
     rules = policy(pool, "[[rule]]\nmatch = 'stringListMember(\"b\", Labs)'\nenabled = false")
     dump = pool.condor("condor_q", "-allusers", "-long")
     assert reasons(offline("dry-run", "--json", "--ads", "-", *rules, stdin=dump)) == {job: "rule_disabled"}
@@ -146,7 +170,7 @@ def test_a_rule_may_use_htcondors_own_classad_functions(pool):
 
 
 def test_a_raise_that_did_not_lift_the_limit_is_not_repeated(pool):
-    job = one(pool, held(2048))
+    job = pool.submit_one(held(2048))
     pool.autorelease("run")
     hold_again(pool, "true", reason=kernel_message(2048))
     assert reasons(pool.autorelease("run", "--json")) == {job: "limit_not_lifted"}
@@ -164,15 +188,14 @@ def test_a_paused_factory_stays_paused(pool):
 
 
 def test_a_bad_policy_is_refused_before_anything_is_touched(pool):
-    job = one(pool, held())
-    done = pool.autorelease("run", *policy(pool, "facter = 3"))
-    assert done.returncode == 2
+    job = pool.submit_one(held())
+    done = pool.autorelease("run", *policy(pool, "facter = 3"), status=2)
     assert "facter: unknown key. Did you mean factor?" in done.stderr
     assert states(pool) == {job: (HELD, 2048)}
 
 
 def test_check_reports_each_part_and_changes_nothing(pool):
-    one(pool, held())
+    pool.submit_one(held())
     before = pool.jobs()
     found = result(pool.autorelease("check", "--json"))
     assert found["ok"] is True
@@ -182,8 +205,7 @@ def test_check_reports_each_part_and_changes_nothing(pool):
 
 @pytest.mark.parametrize("command", ["run", "dry-run", "check", "report"])
 def test_no_configuration_gets_one_message(command):
-    done = offline(command)
-    assert done.returncode == 1
+    done = offline(command, status=1)
     assert len(done.stderr.splitlines()) == 1
     assert "No HTCondor configuration" in done.stderr
 

@@ -1,10 +1,7 @@
 """Idle jobs learn from siblings that have finished."""
 
-import pytest
-from helpers import COMPLETED, IDLE, SMALL, advertise, by_job, one, policy, result, states, two_users
+from helpers import IDLE, SMALL, advertise, by_job, policy, result, states, two_users
 
-from autorelease.core.job import Job
-from autorelease.core.learn import learn
 from testpool.pool import held, wait
 
 ON = SMALL + "raise_siblings = true\n"
@@ -105,26 +102,10 @@ def test_jobs_that_materialize_later_are_caught_on_later_passes(start):
 def test_a_quiet_pass_reads_no_history(start):
     pool = start("SCHEDD_DEBUG = D_COMMAND")
     pool.submit(IDLERS + "queue 10")
-    one(pool, held(65536))
+    pool.submit_one(held(65536))
     log = pool.home / "log/SchedLog"
 
-    assert pool.autorelease("run", *policy(pool, "raise_siblings = true")).returncode == 0
+    pool.autorelease("run", *policy(pool, "raise_siblings = true"))
     assert "QUERY_SCHEDD_HISTORY" not in log.read_text()
     pool.autorelease("report")
     assert "QUERY_SCHEDD_HISTORY" in log.read_text()
-
-
-@pytest.mark.parametrize(
-    ("runs", "request_mb"),
-    [
-        ([(200, 60)] * 2, None),
-        ([(200, 60)] * 3, 256),
-        ([(200, 60), (200, 60), (150, 4), (0, 60), (1, 60)], None),
-        ([(1000, 60)] * 9 + [(10000, 60)], 1152),
-    ],
-)
-def test_what_is_learned(runs, request_mb):
-    jobs = [Job(1, 0, "a", COMPLETED, usage_mb=mb, run_seconds=seconds, succeeded=True) for mb, seconds in runs]
-    failed = [Job(1, 0, "a", COMPLETED, usage_mb=50, run_seconds=60)] * 5
-    lesson = learn(jobs + failed)
-    assert (lesson and lesson.request_mb) == request_mb

@@ -1,6 +1,6 @@
 """A job is never raised past the largest slot that it could match."""
 
-from helpers import HELD, IDLE, advertise, by_job, hold_again, one, policy, reasons, states
+from helpers import HELD, IDLE, advertise, but_for_notes, by_job, hold_again, policy, reasons, states
 
 from testpool.pool import held, kernel_message, wait
 
@@ -10,7 +10,7 @@ def test_one_busy_machine_of_3000_mb(running):
     pool.submit("executable = /bin/sleep\narguments = 600\nrequest_memory = 2900\nqueue")
     wait(lambda: pool.jobs("JobStatus == 2"), "the machine to be busy")
     wait(lambda: len(pool.condor("condor_status", "-af", "Memory").split()) == 2, "the collector to know")
-    small, full, elsewhere = (one(pool, held(mb)) for mb in (2048, 3000, 8192))
+    small, full, elsewhere = (pool.submit_one(held(mb)) for mb in (2048, 3000, 8192))
     ours = "JobStatus != 2"
 
     assert reasons(pool.autorelease("run", "--json")) == {small: "retry", full: "largest_slot", elsewhere: "retry"}
@@ -21,7 +21,7 @@ def test_one_busy_machine_of_3000_mb(running):
     hold_again(pool, f"ClusterId == {small[:-2]}", reason=kernel_message(3000))
     before = pool.jobs("JobStatus == 5")
     assert reasons(pool.autorelease("run", "--json")) == {small: "largest_slot", full: "largest_slot"}
-    assert pool.jobs("JobStatus == 5") == before
+    assert but_for_notes(pool.jobs("JobStatus == 5")) == but_for_notes(before)
 
     advertise(pool, ("larger", 5000))
     pool.autorelease("run")
@@ -44,13 +44,13 @@ def test_only_slots_that_the_job_could_match_count(start):
         ("private", 60000, "Start = Mine", 'Mine = TARGET.Lab =?= "x"'),
     )
     expected = {
-        one(pool, held(2560) + 'requirements = Machine != "big"\n'): 3000,
-        one(pool, held(2560) + 'requirements = TARGET.Site == Wanted\nMY.Wanted = "a"\n'): 3000,
-        one(pool, held(2560) + 'requirements = TARGET.Site == Wanted\nMY.Wanted = "b"\n'): 5120,
-        one(pool, held(2560) + "request_cpus = 4\n"): 3000,
-        one(pool, held(4096)): 7000,
-        one(pool, held(4096) + "requirements = Memory >= RequestMemory + 500\n"): 6500,
-        one(pool, held(4096, Lab='"x"')): 8192,
+        pool.submit_one(held(2560) + 'requirements = Machine != "big"\n'): 3000,
+        pool.submit_one(held(2560) + 'requirements = TARGET.Site == Wanted\nMY.Wanted = "a"\n'): 3000,
+        pool.submit_one(held(2560) + 'requirements = TARGET.Site == Wanted\nMY.Wanted = "b"\n'): 5120,
+        pool.submit_one(held(2560) + "request_cpus = 4\n"): 3000,
+        pool.submit_one(held(4096)): 7000,
+        pool.submit_one(held(4096) + "requirements = Memory >= RequestMemory + 500\n"): 6500,
+        pool.submit_one(held(4096, Lab='"x"')): 8192,
     }
     planned = by_job(pool.autorelease("dry-run", "--json"))
     assert {job: fields["new_request_mb"] for job, fields in planned.items()} == expected
@@ -58,20 +58,20 @@ def test_only_slots_that_the_job_could_match_count(start):
     unchecked = by_job(pool.autorelease("dry-run", "--json", *policy(pool, "check_slots = false")))
     assert {fields["new_request_mb"] for fields in unchecked.values()} == {5120, 8192}
 
-    idle = one(pool, 'executable = /bin/true\nrequest_memory = 70000\nMY.Lab = "x"\n')
+    idle = pool.submit_one('executable = /bin/true\nrequest_memory = 70000\nMY.Lab = "x"\n')
     assert "has 60000 MB" in pool.autorelease("explain", idle, *policy(pool, "check_slots = false")).stdout
 
 
 def test_jobs_wait_and_the_pass_fails_when_the_collector_is_down(start):
     pool = start()
-    job, gone = one(pool, held()), one(pool, held())
+    job, gone = pool.submit_one(held()), pool.submit_one(held())
     pool.condor("condor_rm", gone)
     wait(lambda: pool.history() and gone not in pool.jobs(), "the removal")
     pool.stop("collector")
 
-    done = pool.autorelease("run", "--json")
+    done = pool.autorelease("run", "--json", status=1)
 
-    assert reasons(done, status=1) == {job: "slots_unknown"}
+    assert reasons(done) == {job: "slots_unknown"}
     assert "Cannot reach the collector" in done.stderr
     assert states(pool) == {job: (HELD, 2048)}
-    assert pool.autorelease("explain", gone).returncode == 0  # which needs no slots
+    pool.autorelease("explain", gone)  # which needs no slots

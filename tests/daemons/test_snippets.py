@@ -3,7 +3,7 @@
 import contextlib
 
 import pytest
-from helpers import HELD, SMALL, hold_running, offline, one, passes_until_settled, policy, reasons, states
+from helpers import HELD, SMALL, hold_running, offline, passes_until_settled, policy, reasons, states
 
 from testpool.pool import wait
 
@@ -43,7 +43,7 @@ def test_each_form_gives_the_requests_that_the_agent_gives(running, form):
     pool = running(needs_kernel=True)
     rules = policy(pool, RULES)
     if form == "native" and not has_native(pool):
-        job = one(pool, pool.hog("200:1") + snippet("--form", "native", "--request", 128))
+        job = pool.submit_one(pool.hog("200:1") + snippet("--form", "native", "--request", 128))
         settle(pool)
         assert pool.requests(job) == [128]  # as the snippet's comment warns
         return
@@ -54,11 +54,11 @@ def test_each_form_gives_the_requests_that_the_agent_gives(running, form):
         lines = f'MY.Ladder = "{name}"\nrequest_memory = {first}\n'
         if form in ("expression", "native"):
             lines += snippet("--form", form, "--request", first, "--rule", name, *rules)
-        expected[one(pool, pool.hog("1500:1") + lines)] = rungs
-        finish.add(fits := one(pool, pool.hog("200:1" if first != 200 else "300:1") + lines))
+        expected[pool.submit_one(pool.hog("1500:1") + lines)] = rungs
+        finish.add(fits := pool.submit_one(pool.hog("200:1" if first != 200 else "300:1") + lines))
         expected[fits] = rungs[:2]
         if name == "doubling":
-            expected[one(pool, pool.hog("-20:9", "1500:1") + lines)] = rungs  # sits just under each limit
+            expected[pool.submit_one(pool.hog("-20:9", "1500:1") + lines)] = rungs  # sits just under each limit
 
     if form == "agent":
         passes_until_settled(pool, *rules)
@@ -83,9 +83,9 @@ def test_nothing_but_a_memory_kill_moves_the_request(running, form):
     pool = running("NUM_CPUS = 64\nMEMORY = 32768", needs_kernel=True)
     lines = pool.hog("200:600") + laddered(pool, form)
     own = "periodic_release = member(HoldReasonCode, {12, 13}) && NumJobStarts < 4\n"
-    evicted, by_hand, stays, disk, restarted = jobs = [one(pool, lines) for _ in range(5)]
+    evicted, by_hand, stays, disk, restarted = jobs = [pool.submit_one(lines) for _ in range(5)]
     transfer = "should_transfer_files = yes\ntransfer_output_files = missing\n"
-    no_output = one(pool, own + lines.replace("200:600", "200:1") + transfer)
+    no_output = pool.submit_one(own + lines.replace("200:600", "200:1") + transfer)
 
     def starts(job, number):
         wait(lambda: len(pool.requests(job)) >= number, f"start {number} of {job}")
@@ -126,7 +126,7 @@ def test_nothing_but_a_memory_kill_moves_the_request(running, form):
 def test_the_stock_policy_climbs_the_ladder(running, form):
     pool = running(kernel=False)
     # In two steps: a startd holds a job for its last run's usage, even before it has noted its request.
-    job = one(pool, pool.hog("200:20", "400:1") + laddered(pool, form))
+    job = pool.submit_one(pool.hog("200:20", "400:1") + laddered(pool, form))
     assert wait(pool.history, "the job to finish")[job]["ExitCode"] == 0
     assert pool.requests(job) == [128, 256, 512]
 
@@ -134,9 +134,11 @@ def test_the_stock_policy_climbs_the_ladder(running, form):
 @pytest.mark.parametrize("form", ["expression", "site"])
 def test_beside_a_running_agent_a_job_gets_each_rung_once_and_stops_at_the_top(running, form):
     pool = running("PERIODIC_EXPR_INTERVAL = 6", needs_kernel=True)  # so that the agent sees each hold first
-    jobs = [one(pool, pool.hog("900:1") + laddered(pool, form))]
+    jobs = [pool.submit_one(pool.hog("900:1") + laddered(pool, form))]
     if form == "expression" and has_native(pool):
-        jobs.append(one(pool, pool.hog("900:1") + snippet("--form", "native", "--request", 128, *policy(pool, SMALL))))
+        jobs.append(
+            pool.submit_one(pool.hog("900:1") + snippet("--form", "native", "--request", 128, *policy(pool, SMALL)))
+        )
 
     def at_the_top():
         return set(reasons(pool.autorelease("run", "--json")).values()) - {"own_recipe", "other_manager"}
@@ -159,19 +161,19 @@ def test_the_site_form_follows_rules_and_owners_in_any_kind_of_submission(start)
         "executable = /bin/true\nrequest_memory = $(mb)\nmax_materialize = 9\nqueue mb in (1000 9000 2000)"
     )
     expected = {
-        one(pool, job): [1000, 2048, 4096],
-        one(pool, job + "request_cpus = 2\n"): [1000, 3072, 9216],
-        one(pool, job + "MY.AutoreleaseMaxMemory = 3000\n"): [1000, 2048, 3000],
-        one(pool, job + "MY.WantAutorelease = false\n"): None,
-        one(pool, job + "MY.WantAutorelease = no\n"): None,
-        one(pool, job + 'MY.Lab = "x"\n'): None,
-        one(pool, job + "request_memory = 500 * (1 + NumJobStarts)\n"): None,
-        one(pool, job + snippet("--request", 100, "--max-retries", 1)): [100, 1024],
+        pool.submit_one(job): [1000, 2048, 4096],
+        pool.submit_one(job + "request_cpus = 2\n"): [1000, 3072, 9216],
+        pool.submit_one(job + "MY.AutoreleaseMaxMemory = 3000\n"): [1000, 2048, 3000],
+        pool.submit_one(job + "MY.WantAutorelease = false\n"): None,
+        pool.submit_one(job + "MY.WantAutorelease = no\n"): None,
+        pool.submit_one(job + 'MY.Lab = "x"\n'): None,
+        pool.submit_one(job + "request_memory = 500 * (1 + NumJobStarts)\n"): None,
+        pool.submit_one(job + snippet("--request", 100, "--max-retries", 1)): [100, 1024],
         f"{late}.0": [1000, 2048, 4096],
         f"{late}.1": [9000, 18176, 36352],
         f"{late}.2": [2000, 4096, 8192],
     }
-    default = one(pool, "executable = /bin/true\n")
+    default = pool.submit_one("executable = /bin/true\n")
     wait(lambda: len(pool.jobs()) == len(expected) + 1, "the jobs to materialize")
 
     ladders = {job: ad.get("MemLadder") for job, ad in pool.jobs().items()}
@@ -192,5 +194,5 @@ def test_machine_default_shares_out_the_machine_and_respects_explicit_requests(r
     assert provisioned(4) == [950] * 4
     pool.condor("condor_rm", str(cluster))
     wait(lambda: not pool.jobs(), "the jobs to leave")
-    one(pool, sleep + "request_memory = 128\n")
+    pool.submit_one(sleep + "request_memory = 128\n")
     assert provisioned(1) == [128]

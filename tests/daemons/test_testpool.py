@@ -13,8 +13,9 @@ from testpool.keeper import descendants
 from testpool.pool import wait
 
 HOLD_A_POOL = """
-import sys, time
+import signal, sys, time
 from testpool import boot, pool
+signal.signal(signal.SIGINT, signal.default_int_handler)  # it is ignored in whatever was started in the background
 with boot.start(sys.argv[1]) as it:
     it.submit("executable = /bin/sleep\\narguments = 600\\nqueue")
     pool.wait(lambda: it.jobs("JobStatus == 2"), "a job")

@@ -3,29 +3,18 @@
 import contextlib
 import json
 import os
-import pty
 import signal
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
-from helpers import HELD, IDLE, events, one, policy, states
+from helpers import HELD, IDLE, events, frozen, on_a_terminal, policy, states
 from prometheus_client.parser import text_string_to_metric_families
 
 from autorelease.agent.apply import BATCH
 from testpool.keeper import descendants
 from testpool.pool import AUTORELEASE, held, wait
-
-
-@contextlib.contextmanager
-def frozen(pool, daemon):
-    pid = pool.daemon_pid(daemon)
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 @contextlib.contextmanager
@@ -57,7 +46,7 @@ def is_gone(pid):
 @pytest.mark.parametrize("daemon", ["schedd", "collector"])
 def test_a_pass_ends_on_time_against_a_frozen_daemon_and_the_next_does_the_work(start, daemon):
     pool = start("SCHEDD_INTERVAL = 300\nSCHEDD_MIN_INTERVAL = 300")  # or the schedd too may block on the collector
-    job = one(pool, held())
+    job = pool.submit_one(held())
     with frozen(pool, daemon), background(pool, "run", "--timeout", "5s", stderr=subprocess.PIPE) as agent:
         (worker,) = wait(lambda: family(agent)[1:], "the worker to start", every=0.02)
         (message,) = agent.communicate(timeout=8)[1].splitlines()
@@ -65,7 +54,7 @@ def test_a_pass_ends_on_time_against_a_frozen_daemon_and_the_next_does_the_work(
         assert f"Timed out after 5 seconds, waiting on the {daemon}" in message
         assert is_gone(worker)
 
-    assert pool.autorelease("run").returncode == 0
+    pool.autorelease("run")
     assert states(pool) == {job: (IDLE, 4096)}
 
 
@@ -101,7 +90,7 @@ def test_watch_outlives_a_restart_and_a_broken_policy_and_does_not_grow(start):
         after_passes(2)
 
     def rescued_at():
-        job = one(pool, held(2048))
+        job = pool.submit_one(held(2048))
         return wait(lambda: pool.jobs("JobStatus == 1").get(job), "the rescue")["RequestMemory"]
 
     def footprint():
@@ -132,7 +121,7 @@ def test_watch_outlives_a_restart_and_a_broken_policy_and_does_not_grow(start):
 def test_metrics_describe_the_last_good_pass(start, tmp_path):
     pool = start()
     pool.submit(held() + "queue 3")
-    one(pool, held(65536))
+    pool.submit_one(held(65536))
     path, began = tmp_path / "autorelease.prom", time.time()
 
     pool.autorelease("run", "--metrics-file", path)
@@ -144,14 +133,15 @@ def test_metrics_describe_the_last_good_pass(start, tmp_path):
     assert {key: value for key, value in found.items() if value} == {
         ("autorelease_jobs", "raise", "retry"): 3,
         ("autorelease_jobs", "leave", "max_memory"): 1,
+        ("autorelease_jobs_needing_a_person", "memory"): 1,
     }
     pool.stop("schedd")
-    assert pool.autorelease("run", "--metrics-file", path).returncode == 1
+    pool.autorelease("run", "--metrics-file", path, status=1)
     assert path.read_text() == text
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_10000_jobs_left_alone_neither_starve_the_others_nor_fill_the_log(start):
+def test_10000_jobs_left_alone_neither_starve_the_others_nor_are_logged_twice(start):
     pool = start()
     pool.submit(held(65536) + "queue 5000")
     pool.submit(held(WantAutorelease="false") + "queue 5000")
@@ -159,7 +149,8 @@ def test_10000_jobs_left_alone_neither_starve_the_others_nor_fill_the_log(start)
 
     done = pool.autorelease("run", "--log-format", "json", *policy(pool, "max_releases = 2"))
 
-    assert [event["event"] for event in events(done)] == ["job_raised", "job_raised", "pass_done"]
+    assert [event["event"] for event in events(done)] == ["job_raised"] * 2 + ["job_given_up"] * 5000 + ["pass_done"]
+    assert len(events(pool.autorelease("run", "--log-format", "json"))) == 1
     assert events(done)[-1]["leave"] == 10000
     assert states(pool, f"JobStatus != {HELD}") == {f"{cluster}.0": (IDLE, 4096), f"{cluster}.1": (IDLE, 4096)}
 
@@ -167,11 +158,6 @@ def test_10000_jobs_left_alone_neither_starve_the_others_nor_fill_the_log(start)
 def test_a_long_pass_shows_progress_on_a_terminal(start):
     pool = start()
     pool.submit(held() + f"queue {BATCH + 500}")
-    ours, theirs = pty.openpty()
-    shown = b""
-    with background(pool, "run", stderr=theirs), contextlib.suppress(OSError):
-        os.close(theirs)
-        while chunk := os.read(ours, 65536):
-            shown += chunk
-    os.close(ours)
-    assert f"Writing: {BATCH:,} of {BATCH + 500:,} jobs".encode() in shown
+    status, shown = on_a_terminal(["run"], pool.env)
+    assert status == 0
+    assert f"Writing: {BATCH:,} of {BATCH + 500:,} jobs" in shown

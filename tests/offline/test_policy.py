@@ -31,8 +31,8 @@ def test_a_policy_of_format_1_is_read_whole():
             replace(top, name="2", match='Owner == "prod"', enabled=False),
         ),
         (MemoryHold(3, 9001, re.compile("high memory", re.IGNORECASE)),),
-        500,
-        str(FORMAT_1),
+        max_releases=500,
+        path=str(FORMAT_1),
     )
 
 
@@ -60,7 +60,15 @@ def test_duration_spellings(text):
     assert parse_duration(text) == 7200
 
 
+def test_a_unit_is_a_word_that_people_write():
+    assert parse_duration("1 wk") == parse_duration("1 week") == parse_duration("7d")
+    for text in ("2 dr", "2 wees", "2 sr", "2 months"):
+        with pytest.raises(ValueError, match="not a length of time"):
+            parse_duration(text)
+
+
 PROBLEMS = {
+    'notify = "mail root"': "notify: 'mail root' is not a list of words",
     "facter = 2": "facter: unknown key. Did you mean factor?",
     "Max_Retries = 2": "Did you mean max_retries?",
     "factor = 1": "factor: 1 is not a number from 1.01 to 100",

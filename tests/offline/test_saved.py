@@ -13,9 +13,9 @@ BANNER = "\n\n-- Schedd: ap1.example.org : <127.0.0.1:9618?... @ 12/31/26 12:00:
 AD = '{"ClusterId": 1, "ProcId": 0, "JobStatus": 5}'
 
 
-def dry_run(tmp_path, data):
+def dry_run(tmp_path, data, status=0):
     (tmp_path / "ads").write_bytes(data if isinstance(data, bytes) else data.encode())
-    return offline("dry-run", "--json", "--ads", tmp_path / "ads")
+    return offline("dry-run", "--json", "--ads", tmp_path / "ads", status=status)
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,14 @@ def test_a_dump_as_people_save_it(tmp_path, text):
     ("data", "cause"),
     [
         ("", "it is empty"),
-        (BANNER + "OWNER BATCH_NAME SUBMITTED\n", "line 4 is not `Name = value`"),
+        (BANNER + "OWNER BATCH_NAME SUBMITTED\n", "it is the table that condor_q"),
+        (BANNER + "ClusterId = 1\nand so on\n", "line 5 is not `Name = value`"),
+        ("[\n ClusterId = 1;\n ProcId = 0\n]\n", "-long:new"),
+        ("{\n[ ClusterId = 1; ProcId = 0 ]\n}\n", "-long:new"),
+        ('<?xml version="1.0"?>\n', "it is XML"),
+        (TEXT.replace("\n\n", "\n"), "has two job ids"),
+        (f"[{AD},\n", "an array is not closed"),
+        (re.sub("(?m)^HoldReason.*\n", "", TEXT), "lack HoldReasonCode"),
         (TEXT.encode("utf-16"), "UTF-16 or compressed"),
         (gzip.compress(TEXT.encode(), mtime=0), "UTF-16 or compressed"),
         (TEXT[: TEXT.index("megabytes")], "broken or cut short"),
@@ -48,18 +55,18 @@ def test_a_dump_as_people_save_it(tmp_path, text):
         ('MyType = "Machine"\nMemory = 5\n', "ad 1 is a Machine ad"),
         ("RequestMemory = 5\n", "ad 1 has no ClusterId"),
     ],
-    ids=["empty", "table", "utf-16", "gzip", "cut", "cut json", "slots", "no id"],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 32 else "",
 )
 def test_a_file_that_is_not_job_ads_names_the_cause(tmp_path, data, cause):
-    done = dry_run(tmp_path, data)
-    assert (done.returncode, done.stdout) == (2, "")
+    done = dry_run(tmp_path, data, status=2)
+    assert done.stdout == ""
     assert cause in done.stderr
 
 
 def test_a_file_past_the_limit_is_refused(tmp_path):
     with (tmp_path / "ads").open("wb") as file:
         file.truncate(501 * 2**20)
-    assert "over the limit of 500 MB" in offline("dry-run", "--ads", tmp_path / "ads").stderr
+    assert "over the limit of 500 MB" in offline("dry-run", "--ads", tmp_path / "ads", status=2).stderr
 
 
 def test_the_docs_show_real_output(monkeypatch):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from strategies import rules, sizes
 
 from autorelease.advice import snippets
-from autorelease.condor import classads as ads
+from autorelease.condor import classads
 from autorelease.core.policy import Policy
 from autorelease.core.sizing import ladder
 from autorelease.units import parse_size, round_up
@@ -30,15 +30,17 @@ KILLS = ("kernel", "old kernel", "stock")
 def submitted(text):
     """The ad that these submit lines make, and its release expression."""
     text = text.replace("$(periodic_release:false)", "false").replace("request_memory =", "RequestMemory =")
-    return ads.parse_old(re.sub(r"(?m)^#.*\n|^MY\.", "", text) + "\n"), "periodic_release"
+    return classads.parse_old(re.sub(r"(?m)^#.*\n|^MY\.", "", text) + "\n"), "periodic_release"
 
 
 def transformed(text, request_mb):
     """The ad that this transform makes of a plain job, and the site's release expression."""
-    ad, macros = ads.parse_old(f"RequestMemory = {request_mb}\n"), {}
+    ad, macros = classads.parse_old(f"RequestMemory = {request_mb}\n"), {}
     for verb, name, body in re.findall(r"(?m)^  (EVALSET|EVALMACRO|SET) (\w+) (.*)", text):
         body = re.sub(r"\$\((\w+)\)", lambda found: str(macros[found[1]]), body)
-        (macros if verb == "EVALMACRO" else ad)[name] = ads.expression(body) if verb == "SET" else ads.value(ad, body)
+        (macros if verb == "EVALMACRO" else ad)[name] = (
+            classads.expression(body) if verb == "SET" else classads.value(ad, body)
+        )
     return ad, text.rpartition("_Autorelease = ")[2]
 
 
@@ -49,26 +51,26 @@ def test_the_request_climbs_a_rung_at_each_kill_and_at_nothing_else(first, rule,
     assume(len(rungs) > 1)
     text = snippets.site_form(Policy(rule)) if site else snippets.expression_form(first, rule)
     ad, release = transformed(text, first) if site else submitted(text)
-    assert ads.value(ad, "AutoreleaseMaxMemory") == rungs[-1]
+    assert classads.value(ad, "AutoreleaseMaxMemory") == rungs[-1]
     rung, by_reason = 0, {}
     ad["JobStatus"] = IDLE
     for happening in happenings:
-        assert ads.value(ad, "RequestMemory") == rungs[rung]
-        ad["MATCH_EXP_MemMark"] = str(ads.value(ad, ads.value(ad, "MemMark")[4:-2]))
+        assert classads.value(ad, "RequestMemory") == rungs[rung]
+        ad["MATCH_EXP_MemMark"] = str(classads.value(ad, classads.value(ad, "MemMark")[4:-2]))
         ad["JobStatus"] = RUNNING
-        assert ads.value(ad, "RequestMemory") == rungs[rung]
+        assert classads.value(ad, "RequestMemory") == rungs[rung]
         if happening in HOLDS:
             cause, *hold = HOLDS[happening]
             by_reason[cause] = by_reason.get(cause, 0) + 1
             hold = dict(zip(["HoldReasonCode", "HoldReasonSubCode", "HoldReason"], hold, strict=True))
-            with ads.changed(ad, {**hold, "JobStatus": HELD}):
+            with classads.overriding(ad, {**hold, "JobStatus": HELD}):
                 ad["NumHoldsByReason"] = by_reason
                 climbs = happening in KILLS and rung + 1 < len(rungs)
-                assert ads.value(ad, release) is climbs
+                assert classads.value(ad, release) is climbs
             ad.update({f"Last{name}": value for name, value in hold.items()})
             rung += climbs
         ad["JobStatus"] = IDLE
-    assert ads.value(ad, "RequestMemory") == rungs[rung]
+    assert classads.value(ad, "RequestMemory") == rungs[rung]
 
 
 @given(sizes, rules)
@@ -100,12 +102,12 @@ def test_options_stand_in_for_a_policy_and_no_pool_is_needed():
     ],
 )
 def test_what_has_no_ladder_gets_a_clear_message(options, message):
-    done = offline("snippet", *options.split())
-    assert (done.returncode, done.stdout) == (2, "")
+    done = offline("snippet", *options.split(), status=2)
+    assert done.stdout == ""
     assert message in done.stderr
 
 
 def test_a_match_that_would_start_a_macro_is_refused(tmp_path):
     (tmp_path / "p").write_text("[[rule]]\nmatch = 'Lab == \"$ENV(HOME)\"'\nfactor = 3")
-    done = offline("snippet", "--form", "site", "--policy", tmp_path / "p")
-    assert (done.returncode, "$ENV( in its match" in done.stderr) == (2, True)
+    done = offline("snippet", "--form", "site", "--policy", tmp_path / "p", status=2)
+    assert "$ENV( in its match" in done.stderr

@@ -1,0 +1,141 @@
+"""What the report needs to know of each job, in the queue and in the history."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from autorelease.condor import classads, jobs, pasts, whatif
+from autorelease.condor.classads import Ad
+from autorelease.condor.constraints import all_of, any_of, maybe_killed
+from autorelease.condor.contain import Skip, evaluate_each
+from autorelease.condor.queue import History, Queue
+from autorelease.condor.slots import Slots
+from autorelease.condor.whatif import HOLD, AdProbe, Surroundings
+from autorelease.core.decision import Reason
+from autorelease.core.holds import Kill
+from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED
+from autorelease.core.past import (
+    Need,
+    Past,
+    ended_in_its_last_hold,
+    kills_of,
+    last_kill,
+    need_of,
+    peak_of,
+    seconds_lost,
+)
+from autorelease.core.plan import decide_held
+from autorelease.core.policy import Policy
+from autorelease.core.probe import Site
+from autorelease.core.resource import MEMORY, Resource
+from autorelease.units import HOUR
+
+FINISHED = f"JobStatus == {COMPLETED} || JobStatus == {REMOVED}"
+NAMES = [*jobs.attributes(MEMORY), *whatif.ATTRIBUTES, *whatif.SITE_HOLD_ATTRIBUTES, *pasts.ATTRIBUTES]
+
+
+class Trouble(NamedTuple):
+    """Of a job that was killed or raised."""
+
+    kills: int
+    raised: bool
+    first_mb: int  # 0 where the ad no longer says
+    limit_mb: int  # in its last kill
+    peak_mb: int
+    core_hours_lost: float
+    killed_run_s: float
+    recorded_at: int
+    verdict: tuple[Reason, str | None] | None  # the planner's reason and rule, if it ended in a hold for this
+
+
+class Account(NamedTuple):
+    job: str
+    owner: str
+    executable: str
+    resource: Resource
+    outcome: str
+    since: int
+    request_mb: int
+    run_s: float
+    need: Need
+    trouble: Trouble | None
+
+
+class Accounts:
+    """Iterates over the selected jobs, and keeps count of what could not be read."""
+
+    def __init__(self, queue: Queue, policy: Policy, selection: str, since: int) -> None:
+        self.queue, self.policy, self.since = queue, policy, since
+        self.selection = all_of(f"!({FINISHED}) || EnteredCurrentStatus >= {since}", selection)
+        self.names = [*NAMES, *classads.NAME.findall(" ".join([selection, *(rule.match for rule in policy.rules)]))]
+        # Today's slots and settings say little about last month, and a saved history has neither.
+        self.around = Surroundings(Site(), Slots(lambda *_: []), int(time.time()))
+        self.history = History(iter(()), None)
+        self.unreadable: list[str] = []
+
+    def __iter__(self) -> Iterator[Account]:
+        counted = "Autorelease isnt undefined || NumHoldsByReason isnt undefined || NumVacatesByReason isnt undefined"
+        queued = all_of(any_of(FINISHED, maybe_killed(self.policy), counted), self.selection)
+        seen = set()  # a job may leave the queue between the two readings
+        for account in self.accounts_in(self.queue.pages(queued, self.names, self.queue.count(queued).total())):
+            seen.add(account.job)
+            yield account
+        self.history = self.queue.history_since(self.since, self.selection, self.names)
+        yield from (account for account in self.accounts_in(self.history.pages) if account.job not in seen)
+
+    def accounts_in(self, pages: Iterator[list[Ad]]) -> Iterator[Account]:
+        for page in pages:
+            results = evaluate_each(page, self.accounts_of)
+            self.unreadable += [
+                jobs.identify(ad).id for ad, one in zip(page, results, strict=True) if isinstance(one, Skip)
+            ]
+            page.clear()
+            yield from itertools.chain.from_iterable(one for one in results if not isinstance(one, Skip))
+
+    def accounts_of(self, ad: Ad) -> list[Account]:
+        if not classads.is_true(ad, classads.from_old(self.selection)):
+            return []
+        return [self.account_of(AdProbe(ad, MEMORY, self.around, True))]
+
+    def account_of(self, probe: AdProbe) -> Account:
+        past = pasts.read_past(probe.ad, probe.job())
+        job, kill, verdict = past.job, last_kill(past, self.policy.memory_holds), None
+        if job.status != IDLE and ended_in_its_last_hold(past):
+            kill, verdict = self.when_it_was_held(probe, past)
+        kills, trouble = kills_of(past, kill), None
+        raised = bool(job.record.to_mb or job.native_retries)
+        if kills or raised:
+            lost_s, limit_mb = seconds_lost(past, kill), kill.limit_mb if kill else job.record.from_mb
+            first_mb = past.first_request_mb or job.record.first_mb or (limit_mb if kills == 1 else 0)
+            hours, each_s = past.cores * lost_s / HOUR, lost_s / max(kills, 1)
+            trouble = Trouble(
+                kills, raised, first_mb, limit_mb, peak_of(past, kill), hours, each_s, past.recorded_at, verdict
+            )
+        last_mb = job.provisioned_mb if job.request_moves and job.status != IDLE else job.request_mb
+        return Account(
+            job.id, job.owner, job.executable, job.resource, outcome_of(past, kill), job.since, last_mb,
+            past.last_run_s or 0, need_of(past, kill), trouble,
+        )  # fmt: skip
+
+    def when_it_was_held(self, probe: AdProbe, past: Past) -> tuple[Kill | None, tuple[Reason, str | None] | None]:
+        """What a pass would have made of the job's last hold while that was fresh."""
+        held: dict[str, object] = {}
+        if past.job.status == REMOVED:
+            held = {"JobStatus": HELD, **{name: classads.lookup(probe.ad, f"Last{name}") for name in HOLD}}
+        with classads.overriding(probe.ad, {name: new for name, new in held.items() if new is not None}):
+            job = probe.job()
+            with classads.overriding(probe.ad, {"EnteredCurrentStatus": self.around.now}):
+                decision = decide_held(job, probe, self.policy, self.around.site, job.since)
+        return (decision.kill, (decision.reason, decision.rule.name)) if decision else (None, None)
+
+
+def outcome_of(past: Past, kill: Kill | None) -> str:
+    status = past.job.status
+    if status == COMPLETED:
+        return "succeeded" if past.succeeded else "failed"
+    if status == REMOVED:
+        return "removed_while_held" if kill and past.was_held_last else "removed"
+    if status == HELD:
+        return "still_held" if kill else "held_for_another_reason"
+    return "idle" if status == IDLE else "running"

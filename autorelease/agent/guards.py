@@ -1,0 +1,97 @@
+"""The constraints that the schedd checks, atomically, at each write. A job that fails one is not written to.
+
+record    goes to the batch's jobs that are as they were read, so a stale copy cannot overwrite a newer record.
+request   goes to those that still are, and carry this batch's record. So one hold causes one raise, and a
+          person's edit or hold survives.
+release   goes to jobs that carry that record and the new request, and are still in the hold that was read. So none
+          runs again at the size that killed it, and no later hold is released.
+note      is a record alone. It also skips jobs that have this very note, so only one racing copy tells a person.
+
+"As read" means with the same status, count of holds, hold code and request. These are digits only, so no owner's text
+reaches a constraint.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from autorelease.condor.constraints import all_of, one_of
+from autorelease.core.job import HELD, Job, Record
+from autorelease.core.resource import Resource
+
+
+def as_read(jobs: Sequence[Job], *more: str) -> str:
+    return cheap_unless(*more, *each_as_read(jobs))
+
+
+def without_note(resource: Resource, note: Record) -> str:
+    return f"(.{resource.record}.GaveUp =?= {note.gave_up} && .{resource.record}.Slot =?= {note.slot_mb}) =!= true"
+
+
+def recorded_by(resource: Resource, token: str) -> str:
+    """That a job has this batch's record proves that it arrived, and settles which copy does the rest."""
+    return f'.{resource.record}.Pass =?= "{token}"'
+
+
+def requesting(resource: Resource, mb: int) -> str:
+    return f".{resource.request} =?= {mb * resource.per_mb}"
+
+
+def ready_for_release(jobs: Sequence[Job], new_mb: int, token: str) -> str:
+    """It has no table of ids: for a release, the schedd compares the constraint's whole text anew at every job."""
+    resource = jobs[0].resource
+    states = {f'"{state_of(with_request(job, new_mb))}"' for job in jobs}
+    return cheap_unless(
+        requesting(resource, new_mb),
+        recorded_by(resource, token),
+        one_of(state_in_schedd(resource), sorted(states)),
+        f"{integer_or('.NumHolds', 0)} =?= .{resource.record}.Hold",
+        ".ProcId isnt undefined",  # not a cluster ad, whose paused factory a release would resume
+    )
+
+
+def with_request(job: Job, mb: int) -> Job:
+    """The job once its request, and nothing else, has been written."""
+    return job._replace(request_seen=mb * job.resource.per_mb)
+
+
+def cheap_unless(first: str, *rest: str) -> str:
+    """`first && rest...`, written so that a long `rest` is cheap for the jobs that fail `first`.
+
+    The schedd visits every node of a constraint once for each job in the queue, but skips nested ads. So `rest` is
+    wrapped in one: first && [rest = ...].rest. Inside it, write .RequestMemory, with a dot, to reach the job.
+    """
+    return f"{first} && [rest = {all_of(*rest)}].rest"
+
+
+def each_as_read(jobs: Sequence[Job]) -> Iterator[str]:
+    """The last clause is the guard: a table of these jobs and their states, which costs one look-up however large.
+
+    The ranges before it only spare most of the queue that look-up.
+    """
+    resource = jobs[0].resource
+    yield within_range(f".{resource.request}", {job.request_seen for job in jobs})
+    yield within_range(".JobStatus", {job.status for job in jobs})
+    yield within_range(".ClusterId", {job.cluster for job in jobs})
+    table = ";".join(f'j{job.cluster}_{job.proc}="{state_of(job)}"' for job in jobs)
+    yield f'([{table}][strcat("j", .ClusterId, "_", .ProcId)] == {state_in_schedd(resource)}) =?= true'
+
+
+def within_range(name: str, values: set[int]) -> str:
+    """False only of a number well outside these. A request that is no size was read as something under 1."""
+    below = f" || {name} < {min(values) - 1}" if min(values) > 0 else ""
+    return f"({name} > {max(1, *values)}{below}) =!= true"
+
+
+def state_of(job: Job) -> str:
+    """Such as "5/1/34/2048"."""
+    return f"{job.status}/{job.num_holds}/{job.code if job.status == HELD else 0}/{job.request_seen}"
+
+
+def state_in_schedd(resource: Resource) -> str:
+    """The expression that gives state_of for a job as it is at the moment of the write."""
+    code = f"(.JobStatus == {HELD} ? {integer_or('.HoldReasonCode', 0)} : 0)"
+    request = integer_or(f"ceiling(.{resource.request})", -1)
+    return f'strcat(.JobStatus, "/", {integer_or(".NumHolds", 0)}, "/", {code}, "/", {request})'
+
+
+def integer_or(text: str, default: int) -> str:
+    return f"ifThenElse(isInteger({text}), {text}, {default})"

@@ -1,0 +1,48 @@
+"""What is left of a selection after a pass, for `watch --until-done`."""
+
+from typing import NamedTuple
+
+from autorelease.condor.constraints import all_of
+from autorelease.condor.reader import Reader
+from autorelease.condor.selection import SCHEDULER_UNIVERSE, Scope
+from autorelease.condor.whatif import AdProbe
+from autorelease.core.decision import PASSING, Decision, Reason
+from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED
+
+SPOOLING = 16  # a hold that ends once the job's input has arrived
+QUEUED = f"JobStatus != {COMPLETED} && JobStatus != {REMOVED}"
+WAITING_DAG = (
+    f"JobUniverse == {SCHEDULER_UNIVERSE} && JobStatus != {HELD} && ((DAG_NodesPrerun + DAG_NodesPostrun) ?: 0) == 0"
+)
+
+
+class Remaining(NamedTuple):
+    jobs: int
+    stuck: frozenset[str]  # the ids of those that only a person can move
+    dags: int  # DAGMan jobs, which only wait for their nodes
+
+    @property
+    def all_stuck(self) -> bool:
+        return bool(self.stuck) and self.jobs <= len(self.stuck) + self.dags
+
+
+def remaining(reader: Reader, scope: Scope, decisions: list[Decision]) -> Remaining:
+    queue = reader.queue
+    counts = queue.count(all_of(QUEUED, scope.constraint))
+    decided = {decision.job.id: decision for decision in decisions}
+
+    def stuck_id(probe: AdProbe) -> str | None:
+        job = probe.job()
+        if decision := decided.get(job.id):
+            return None if will_move(decision) else job.id
+        is_new = job.since >= queue.now  # too new for this pass to have seen
+        return None if is_new or job.code == SPOOLING or probe.releases_itself() else job.id
+
+    held = reader.examine(all_of(f"JobStatus == {HELD}", scope.constraint), counts[HELD], stuck_id)
+    stranded = [one.job.id for one in decisions if one.job.status == IDLE and one.reason == Reason.LARGEST_SLOT]
+    stuck = frozenset([*held.results, *(job.id for job, _ in held.skipped), *stranded])
+    return Remaining(counts.total(), stuck, queue.count(all_of(WAITING_DAG, QUEUED, scope.constraint)).total())
+
+
+def will_move(decision: Decision) -> bool:
+    return bool(decision.new_mb) or decision.reason in (*PASSING, Reason.OWN_RECIPE)

@@ -1,0 +1,88 @@
+"""What a plan does not show in its rows: what could not be seen, and what could help."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from autorelease.agent.survey import Survey
+from autorelease.cli.folding import exact_ids
+from autorelease.condor import classads, jobs
+from autorelease.condor.constraints import all_of, owned_by
+from autorelease.condor.history import members
+from autorelease.condor.queue import Queue
+from autorelease.condor.selection import Scope
+from autorelease.core.decision import Decision, Reason
+from autorelease.core.job import HELD, IDLE, Basis
+from autorelease.units import plural, printable
+
+SEVERAL_KILLS = 3
+CAUSES = {
+    **dict.fromkeys(["1", "15"], "by a person"),
+    **dict.fromkeys(["3", "5"], "by their own policy"),
+    **dict.fromkeys(["6", "7", "8", "9", "14"], "for failing to start"),
+    **dict.fromkeys(["12", "13", "16", "32", "33", "36"], "for file transfer"),
+    **dict.fromkeys(["21", "26", "27"], "by a site policy"),
+    **dict.fromkeys(["21/104", "34"], "for disk"),
+    **dict.fromkeys(["46", "47"], "for run time"),
+}
+UNSEEN = {
+    Basis.NO_SLOTS: "No slot is in sight, so the policy alone sizes {}.",
+    Basis.ELSEWHERE: "The slots that they ran in are not in sight, so the policy alone sizes {}.",
+}
+
+
+def about_preview(queue: Queue, scope: Scope, survey: Survey) -> list[str]:
+    notes = [*about_selection(queue, scope), *about_plan(survey), *about_idle_siblings(queue, survey.decisions)]
+    notes += [f"Job {job} was left out: {why}." for job, why in queue.left_out.items()]
+    if scope.others:
+        notes.append(f"A preview only: {printable(str(scope.me))} may not change other owners' jobs.")
+    if scope.owner and not survey.decisions:
+        theirs = all_of(f"JobStatus == {HELD}", f"!({owned_by(scope.owner)})", scope.anyones)
+        if held := queue.count(theirs)[HELD]:
+            notes.append(f"Other owners have {plural(held, 'held job')}; dry-run -allusers shows them.")
+    return notes + (queue.caveats or about_unseen_slots(survey.decisions))
+
+
+def about_selection(queue: Queue, scope: Scope) -> list[str]:
+    return [f"No job in {queue.name} matches {', '.join(scope.unmatched[:20])}."] if scope.unmatched else []
+
+
+def about_plan(survey: Survey) -> Iterator[str]:
+    if unreadable := [decision.job for decision in survey.decisions if decision.reason == Reason.UNREADABLE]:
+        yield f"Skipped as unreadable: {' '.join(exact_ids(unreadable))}."
+    yield from survey.suspects.values()
+
+
+def about_unseen_slots(decisions: list[Decision]) -> list[str]:
+    unseen = Counter(decision.sum.basis for decision in decisions if decision.new_mb)
+    mended = " A later pass brings down any that proves too large for the slots."
+    return [text.format(plural(unseen[basis], "raise")) + mended for basis, text in UNSEEN.items() if unseen[basis]]
+
+
+def about_idle_siblings(queue: Queue, decisions: list[Decision]) -> list[str]:
+    """Clusters and DAGs with several kills, where raise_siblings is off."""
+    kills = Counter[int]()
+    for decision in decisions:
+        if decision.kill and decision.rule.enabled and not decision.rule.raise_siblings:
+            kills[decision.job.group.cluster] += decision.job.retry * (decision.job.resource.name == "memory")
+    clusters = [cluster for cluster, number in kills.items() if number >= SEVERAL_KILLS]
+    idle = queue.count(all_of(f"JobStatus == {IDLE}", members(clusters)))[IDLE] if clusters else 0
+    if not idle:
+        return []
+    return [
+        f"Clusters with several kills still have {plural(idle, 'idle job')}; raise_siblings = true could help them."
+    ]
+
+
+def other_holds_by_cause(queue: Queue, scope: Scope, survey: Survey) -> Counter[str]:
+    causes = Counter[str]()
+    if not survey.other_holds:
+        return causes
+    decided = {decision.job.id for decision in survey.decisions}
+    names = ["ClusterId", "ProcId", "HoldReasonCode", "HoldReasonSubCode"]
+    for page in queue.pages(all_of(f"JobStatus == {HELD}", scope.constraint), names, survey.other_holds + len(decided)):
+        for ad in page:
+            if jobs.identify(ad).id not in decided:
+                code, subcode = (classads.source(ad, name) for name in names[2:])
+                unnamed = f"with code {code}" if code.isdigit() else "with no code"
+                causes[CAUSES.get(f"{code}/{subcode}") or CAUSES.get(code, unnamed)] += 1
+    return causes

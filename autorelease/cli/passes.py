@@ -1,0 +1,120 @@
+"""A pass as `run` and `watch` make it: in a child process with a deadline, and told to the log, stdout and metrics."""
+
+import time
+from dataclasses import dataclass, field
+
+from autorelease.agent import survey
+from autorelease.agent.deadline import Timesheet, run_with_deadline
+from autorelease.agent.remaining import Remaining, remaining
+from autorelease.agent.run import Budget, run_pass
+from autorelease.cli import notes, output
+from autorelease.cli.folding import exact_ids
+from autorelease.cli.logs import Log
+from autorelease.cli.options import Setup
+from autorelease.condor.reader import Reader
+from autorelease.condor.schedd import Schedd
+from autorelease.condor.selection import Selection, refuse_others, resolve
+from autorelease.core.decision import Decision, Reason
+from autorelease.core.holds import host_of
+from autorelease.core.policy import Policy
+from autorelease.errors import CondorError, TimedOut
+from autorelease.units import duration, plural
+
+
+@dataclass
+class Told:
+    """What the child sends back."""
+
+    schedd: str = ""
+    title: str = ""
+    problems: list[str] = field(default_factory=list)
+    given_up: list[Decision] = field(default_factory=list)
+    decisions: list[Decision] = field(default_factory=list)  # only for a person who is watching
+    notes: list[str] = field(default_factory=list)
+    remaining: Remaining | None = None
+
+
+@dataclass(frozen=True)
+class Passes:
+    setup: Setup
+    selection: Selection
+    log: Log
+    timeout: float
+    metrics_file: str | None
+    as_json: bool = False
+    for_a_person: bool = False  # who is told by the parent, in place of the log
+    count_remaining: bool = False
+
+    def make_one(self, policy: Policy) -> Told:
+        """Raises BadInput if no later pass could do better."""
+        sheet = Timesheet()
+        try:
+            return run_with_deadline(self.timeout, lambda: self.in_the_child(policy, sheet))
+        except TimedOut:
+            sheet.catch_up()
+            timed_out = f"Timed out after {duration(self.timeout)}, {sheet.activity}."
+            return Told(problems=[f"{timed_out} The time went: {sheet.account()}. What was written stays done."])
+        except CondorError as error:
+            return Told(problems=[str(error)])
+
+    def in_the_child(self, policy: Policy, sheet: Timesheet) -> Told:
+        schedd = Schedd(self.setup.name, self.setup.pool, sheet.doing)
+        scope, reader = resolve(self.selection, schedd), Reader(schedd, policy, survey.ATTRIBUTES)
+        refuse_others(scope)
+        tell = (lambda batch: None) if self.for_a_person else self.log.outcomes
+        done = run_pass(schedd, reader, scope, Budget(sheet.began, self.timeout), self.log.progress, tell)
+        seconds = round(time.monotonic() - sheet.began, 3)
+
+        told = Told(schedd.name, output.heading(schedd, policy, scope), done.problems + done.side_problems)
+        told.given_up = [decision for decision in done.decisions if decision.gives_up]
+        told.notes = [*notes.about_selection(schedd, scope), *self.shortage(done, sheet)]
+        told.notes += notes.about_unseen_slots(done.decisions)
+        if self.metrics_file and not done.problems:
+            from autorelease.agent.metrics import write_metrics
+
+            told.problems += write_metrics(self.metrics_file, done.decisions, seconds)
+        summary = output.summary(reader, scope, done)
+        if self.for_a_person:
+            told.decisions = done.decisions
+        elif not done.cut_short:
+            self.log_pass(done, {**summary, "notes": told.notes or None, "seconds": seconds})
+        told.problems += filter(None, [self.log.stderr.failure])
+        if self.as_json:
+            told.problems += print_json(done, summary, [*notes.about_plan(done), *told.notes], told.problems)
+        if self.count_remaining and not done.problems:
+            told.remaining = remaining(reader, scope, done.decisions)
+        return told
+
+    def shortage(self, done: survey.Survey, sheet: Timesheet) -> list[str]:
+        waiting = done.unread + sum(1 for decision in done.decisions if decision.reason == Reason.OUT_OF_TIME)
+        if not waiting:
+            return []
+        return [
+            f"The pass ran out of time, and left {plural(waiting, 'job')} for the next. "
+            f"Of its {duration(self.timeout)}, the time went: {sheet.account()}."
+        ]
+
+    def log_pass(self, done: survey.Survey, summary: dict[str, object]) -> None:
+        events = self.log.events
+        if done.suspects:  # the summary names them at every pass
+            for host in done.suspects.keys() & {host_of(one.job) for one in done.decisions if one.new_mb}:
+                events.warning("host_out_of_memory", host=host, advice=done.suspects[host])
+        if unreadable := [decision.job for decision in done.decisions if decision.reason == Reason.UNREADABLE]:
+            events.warning("jobs_unreadable", count=len(unreadable), jobs=exact_ids(unreadable))
+        events.info("pass_done", **summary)
+
+    def notify(self, policy: Policy, told: Told) -> list[str]:
+        """What went wrong, if anything."""
+        if not (policy.notify and told.given_up):
+            return []
+        from autorelease.agent.notify import notify
+
+        return notify(policy.notify, told.schedd, told.given_up, self.setup.where._replace(policy_options=()))
+
+
+def print_json(done: survey.Survey, summary: dict[str, object], notes: list[str], problems: list[str]) -> list[str]:
+    try:
+        output.print_json(done.decisions, summary, notes, problems)
+    except OSError as error:
+        return [f"The pass is done, but its JSON could not be written to standard output: {error.strerror}."]
+    return []

@@ -1,0 +1,156 @@
+"""Evaluates job ads in a child process, where a job that crashes, stalls or bloats its reader harms only itself.
+
+An owner's expression is a program. `countMatches` of itself overflows the stack, a backtracking `regexp` runs for
+minutes, and 2 KB of chained `join` takes a gigabyte. The child notes in shared memory which job it is on. If it dies,
+that job is skipped, and a new child does the rest.
+"""
+
+import contextlib
+import gc
+import math
+import mmap
+import os
+import pickle
+import re
+import resource
+import signal
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, Any, NamedTuple, NoReturn, TypeVar
+
+from autorelease.condor import classads
+from autorelease.condor.classads import Ad
+from autorelease.condor.expressions import STRING
+from autorelease.core.decision import Reason
+from autorelease.core.turns import grouped
+from autorelease.errors import CondorError
+from autorelease.units import printable
+
+T = TypeVar("T")
+TURN_SECONDS = 0.05
+SPARE_BYTES = 100 * 2**20  # beyond what the process has when it forks
+STRIKES = 3  # after which an owner's other jobs with the same expressions are not tried
+HARMS = {signal.SIGPROF: "takes too long", signal.SIGABRT: "takes too much memory"}
+NO_JOB = -1
+
+
+class Skip(NamedTuple):
+    reason: Reason
+    why: str
+
+
+OUT_OF_TIME = Skip(Reason.OUT_OF_TIME, "the pass ran short of time before it came to this job")
+LIKE_OTHERS = Skip(Reason.UNREADABLE, "it has the same expressions as other jobs that cannot be evaluated")
+
+
+def evaluate_each(
+    ads: Sequence[Ad], work: Callable[[Ad], T], *, seconds_each: float = 1, until: float = math.inf
+) -> list[T | Skip]:
+    """`work` of each ad. Owners take turns, so one whose jobs are slow delays only those.
+
+    `seconds_each` is processor time, so a busy machine makes no job unreadable. `until` is by time.monotonic().
+    """
+    results: list[T | Skip] = [OUT_OF_TIME] * len(ads)
+    by_owner = grouped(range(len(ads)), lambda index: classads.raw_string(ads[index], "unparse(Owner)"))
+    lines = deque(deque(line) for line in by_owner.values())
+    strikes: Counter[str] = Counter()
+
+    def attempt(ad: Ad) -> T | Skip:
+        if strikes and strikes[shape_of(ad)] >= STRIKES:
+            return LIKE_OTHERS
+        signal.setitimer(signal.ITIMER_PROF, seconds_each)  # whose signal ends the process
+        return work(ad)
+
+    while lines and time.monotonic() < until:
+        child = Child(lambda index: attempt(ads[index]), lines, until)
+        for turn in child.turns():  # repeat here what each turn did to the child's copy of the lines
+            for result in turn:
+                results[lines[0].popleft()] = result
+            next_owner(lines)
+        if not (harm := child.harm()):
+            break
+        results[child.index] = Skip(Reason.UNREADABLE, f"evaluating its expressions {harm}")
+        strikes[shape_of(ads[child.index])] += 1
+        lines[0].remove(child.index)
+        next_owner(lines)
+    return results
+
+
+def next_owner(lines: deque[deque[int]]) -> None:
+    if line := lines.popleft():
+        lines.append(line)
+
+
+def shape_of(ad: Ad) -> str:
+    """Its owner and its expressions, without their strings and numbers."""
+    bare = re.sub(rf"{STRING}|\d+", "", repr(ad).strip("[ ]"))
+    return classads.source(ad, "Owner") + "".join(sorted(bare.split("; ")))
+
+
+class Child:
+    """A process that works through the lines of jobs, and sends back the results of each owner's turn."""
+
+    def __init__(self, work: Callable[[int], Any], lines: deque[deque[int]], until: float) -> None:
+        self.current = memoryview(mmap.mmap(-1, 8)).cast("q")
+        self.current[0] = NO_JOB
+        reading, writing = os.pipe()
+        self.pid = os.fork()
+        if not self.pid:
+            os.close(reading)
+            self.serve(work, lines, until, os.fdopen(writing, "wb"))
+        os.close(writing)
+        self.pipe = os.fdopen(reading, "rb")
+
+    @property
+    def index(self) -> int:
+        return self.current[0]
+
+    def serve(self, work: Callable[[int], Any], lines: deque[deque[int]], until: float, pipe: IO[bytes]) -> NoReturn:
+        try:
+            confine()
+            while lines and (now := time.monotonic()) < until:
+                turn: list[Any] = []
+                while lines[0] and (not turn or time.monotonic() < now + TURN_SECONDS):
+                    self.current[0] = lines[0].popleft()
+                    turn.append(caught(work, self.index))
+                signal.setitimer(signal.ITIMER_PROF, 0)
+                self.current[0] = NO_JOB
+                pickle.dump(turn, pipe)
+                pipe.flush()
+                next_owner(lines)
+            os._exit(0)
+        finally:
+            os._exit(1)
+
+    def turns(self) -> Iterator[list[Any]]:
+        with self.pipe, contextlib.suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                yield pickle.load(self.pipe)
+
+    def harm(self) -> str | None:
+        """What the job that it died on did to it. None if it finished."""
+        status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        if status and self.index == NO_JOB:
+            raise CondorError(f"The process that evaluates jobs ended with status {status}. Is memory short?")
+        return HARMS.get(-status, "crashes HTCondor's library") if status else None  # type: ignore[call-overload]
+
+
+def caught(work: Callable[[int], T], index: int) -> T | Skip:
+    try:
+        return work(index)
+    except Exception as error:
+        return Skip(Reason.UNREADABLE, f"evaluating its expressions fails with {printable(repr(error))[:200]}")
+
+
+def confine() -> None:
+    gc.disable()
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    nowhere = os.open(os.devnull, os.O_WRONLY)  # for the C++ library's last words
+    os.dup2(nowhere, 1)
+    os.dup2(nowhere, 2)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with open("/proc/self/statm") as statm:
+        limit = int(statm.read().split()[0]) * mmap.PAGESIZE + SPARE_BYTES
+    with contextlib.suppress(ValueError):  # it is lower already
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))

@@ -1,0 +1,173 @@
+"""The largest request with which a job could match a slot. As for the negotiator, both sides must be true.
+
+Trying every job on every slot would take minutes. So when a slot refuses a job, the clause that did it is found,
+and the refusal is remembered under the values that this clause reads. "START refuses jobs with no RequestGPUs"
+then spares the same trial to every other job with none, whatever else differs between them.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from autorelease.condor import classads, expressions
+from autorelease.condor.classads import Ad
+from autorelease.condor.slots import Slot, Slots
+from autorelease.core.job import Basis
+from autorelease.core.probe import Room
+from autorelease.core.resource import RESOURCES, Resource
+
+MAX_REMEMBERED = 200_000  # refusals, at about 100 bytes each
+NEVER = range(0)
+REQUESTS = frozenset(resource.request.lower() for resource in RESOURCES)
+
+Refusals = dict[Slot, range]  # for each slot, the only sizes that some clause lets through
+
+
+class Clause(NamedTuple):
+    text: str
+    is_the_jobs: bool  # or else the slot's
+
+
+class Matcher:
+    """For one resource, and the slots as they are now loaded."""
+
+    def __init__(self, slots: Slots, resource: Resource) -> None:
+        self.resource = resource
+        self.names = slots.names
+        self.by_size = sorted(slots.slots, key=lambda slot: -slot.sizes[resource.in_slot])
+        self.matching_reads = as_list(slots.job_names)
+        self.echoed = as_list(slots.echoed_names)
+        self.answers: dict[tuple[str, int, int], Room] = {}
+        self.refusals: dict[Clause, dict[str, Refusals]] = {}  # by the values that the clause reads in the job
+        self.slot_grounds: list[Clause] = []
+        self.remembered = 0
+
+    def kind_of(self, job: Ad) -> str:
+        """Jobs of one kind match the same slots. The job's request must have been set aside."""
+        return classads.sources_read(job, self.matching_reads)
+
+    def missing_names(self, job: Ad) -> frozenset[str]:
+        """Slot attributes that matching this job needs, and that have not been read."""
+        own = classads.references(job, self.matching_reads, own=True)
+        custom = {name.removeprefix("request") for name in own if name.startswith("request")}
+        return (classads.references(job, "Requirements", own=False) | custom) - self.names
+
+    def room(self, job: Ad, had_mb: int, wanted_mb: int) -> Room:
+        """This overwrites the job's request."""
+        if self.remembered > MAX_REMEMBERED:
+            self.forget()
+        search = Search(self, job)
+        best_mb, is_largest = search.largest(wanted_mb)
+        in_sight = best_mb >= had_mb or search.asks_for_a_slot_of(had_mb)
+        return Room(best_mb, Basis.CHECKED if in_sight else Basis.ELSEWHERE, is_largest)
+
+    def forget(self) -> None:
+        self.refusals, self.slot_grounds, self.remembered = {}, [], 0
+
+
+class Search:
+    """One job against the slots."""
+
+    def __init__(self, matcher: Matcher, job: Ad) -> None:
+        self.matcher, self.job, self.resource = matcher, job, matcher.resource
+        # A slot enforces its size even where neither side's expression says so.
+        others = {"Memory", "Cpus", "Disk"} - {self.resource.in_slot}
+        self.needs = [(name, classads.number(job, f"Request{name}") or 0) for name in others]
+        self.clauses = [Clause(text, True) for text in expressions.parts(job, "Requirements", "&&")]
+        self.known: dict[Clause, Refusals] = {}
+        for ground in (*self.clauses, *matcher.slot_grounds):
+            if ground in matcher.refusals:
+                self.refusals_on(ground)
+
+    def largest(self, wanted_mb: int) -> tuple[int, bool]:
+        """The most that it could request, up to `wanted_mb`, and whether that is all that its largest slot has."""
+        best_mb, is_largest = 0, False
+        for slot, slot_mb in self.slots_from(1):
+            if min(wanted_mb, slot_mb) <= best_mb:
+                break
+            if most_mb := self.most_in(slot, range(best_mb + 1, min(wanted_mb, slot_mb) + 1)):
+                best_mb, is_largest = most_mb, most_mb == slot_mb
+        return best_mb, is_largest
+
+    def slots_from(self, least_mb: int) -> Iterator[tuple[Slot, int]]:
+        """Largest first, with their sizes."""
+        for slot in self.matcher.by_size:
+            slot_mb = int(slot.sizes[self.resource.in_slot] // self.resource.per_mb)
+            if slot_mb < least_mb:
+                return
+            yield slot, slot_mb
+
+    def most_in(self, slot: Slot, sizes: range) -> int:
+        """The largest of `sizes` with which the job matches this slot, or 0."""
+        for refusals in self.known.values():
+            if slot in refusals and not (sizes := overlap(sizes, refusals[slot])):
+                return 0
+        if any(slot.sizes[name] < needed for name, needed in self.needs):
+            return 0
+        while sizes and (clause := self.refusing_clause(slot, sizes[-1])):
+            sizes = overlap(sizes[:-1], self.learn(slot, clause, sizes[-1]))
+        return sizes[-1] if sizes else 0
+
+    def asks_for_a_slot_of(self, had_mb: int) -> bool:
+        """Whether the job's Requirements, sizes apart, accept some slot that is as large as this."""
+        choices = [one for one in self.clauses if not REQUESTS & classads.references(self.job, one.text, own=True)]
+        for slot, _ in self.slots_from(had_mb):
+            if any(slot in self.known.get(clause, ()) for clause in choices) or not slot.can_be_judged:
+                continue
+            refusing = next((clause for clause in choices if not self.accepts(slot, clause, had_mb)), None)
+            if refusing is None:
+                return True
+            self.learn(slot, refusing, had_mb)
+        return False
+
+    def refusing_clause(self, slot: Slot, request_mb: int) -> Clause | None:
+        for side in (Clause("Requirements", True), Clause(slot.test, False)):
+            if not self.accepts(slot, side, request_mb):
+                clauses = self.clauses if side.is_the_jobs else [Clause(text, False) for text in slot.clauses]
+                return next((clause for clause in clauses if not self.accepts(slot, clause, request_mb)), side)
+        return None
+
+    def accepts(self, slot: Slot, clause: Clause, request_mb: int) -> bool:
+        self.job[self.resource.request] = request_mb * self.resource.per_mb
+        if clause.is_the_jobs:
+            return classads.is_true(self.job, clause.text, slot.ad)
+        return classads.is_true(slot.ad, clause.text, self.job)
+
+    def learn(self, slot: Slot, clause: Clause, refused_mb: int) -> range:
+        """Remember which sizes this clause lets through in this slot, and return them."""
+        ground = clause
+        if not clause.is_the_jobs:  # slots word their clauses differently, but read few sets of attributes
+            ground = Clause(as_list(classads.references(slot.ad, clause.text, own=False)), False)
+        allowed = self.sizes_accepted(slot, clause, refused_mb)
+        refusals = self.refusals_on(ground)
+        refusals[slot] = overlap(allowed, refusals.get(slot, allowed))
+        self.matcher.remembered += 1
+        return allowed
+
+    def sizes_accepted(self, slot: Slot, clause: Clause, refused_mb: int) -> range:
+        """Those below some threshold, as with `Memory >= RequestMemory + 500`, or above one, as on a big machine."""
+        sizes = range(int(slot.sizes[self.resource.in_slot] // self.resource.per_mb) + 1)
+        if refused_mb > 1 and self.accepts(slot, clause, 1):
+            return sizes[: bisect_left(sizes, True, 1, refused_mb, key=lambda mb: not self.accepts(slot, clause, mb))]
+        if refused_mb < sizes[-1] and self.accepts(slot, clause, sizes[-1]):
+            return sizes[bisect_left(sizes, True, refused_mb, key=lambda mb: self.accepts(slot, clause, mb)) :]
+        return NEVER
+
+    def refusals_on(self, ground: Clause) -> Refusals:
+        """Those that are known for jobs that are like this one as far as `ground` can tell."""
+        if ground not in self.known:
+            matcher = self.matcher
+            if ground not in matcher.refusals and not ground.is_the_jobs:
+                matcher.slot_grounds.append(ground)
+            self.job[self.resource.request] = 1
+            values = classads.sources_read(self.job, f"{{{ground.text}, {matcher.echoed}}}")
+            self.known[ground] = matcher.refusals.setdefault(ground, {}).setdefault(values, {})
+        return self.known[ground]
+
+
+def overlap(first: range, second: range) -> range:
+    return range(max(first.start, second.start), min(first.stop, second.stop))
+
+
+def as_list(names: set[str] | frozenset[str]) -> str:
+    return "{" + ", ".join(sorted(names)) + "}"

@@ -1,0 +1,60 @@
+"""Job ads, queued or finished, to what their runs have shown."""
+
+from autorelease.condor import classads
+from autorelease.condor.classads import Ad, integer, number
+from autorelease.condor.jobs import megabytes
+from autorelease.core.holds import OUT_OF_RESOURCES, find_kill
+from autorelease.core.job import HELD, Job
+from autorelease.core.past import Past
+from autorelease.core.resource import DISK, MEMORY, RESOURCES
+
+ATTRIBUTES = """
+    ExitCode ExitBySignal ExitSignal LastJobStatus NumJobStarts LastRemoteWallClockTime RemoteWallClockTime RequestCpus
+    NumHoldsByReason NumVacatesByReason AutoreleaseDisk AutoreleaseFirst MemLadder
+""".split()
+LONGEST_SECONDS = 10**9
+
+
+def read_past(ad: Ad, job: Job) -> Past:
+    all_runs_s = seconds(ad, "RemoteWallClockTime ?: 0")
+    first = "AutoreleaseFirst ?: MemLadder[0] ?: 0"
+    return Past(
+        job=job,
+        exit_code=integer(ad, "ExitCode ?: 0"),
+        exit_signal=integer(ad, "ExitSignal") if classads.is_true(ad, "ExitBySignal =?= true") else None,
+        was_held_last=classads.is_true(ad, f"LastJobStatus =?= {HELD}"),
+        starts=max(0, integer(ad, "NumJobStarts ?: 0")),
+        last_run_s=seconds(ad, "LastRemoteWallClockTime ?: RemoteWallClockTime"),
+        all_runs_s=all_runs_s or 0,
+        cores=min(max(number(ad, "RequestCpus ?: 1") or 1, 0), 10**6),
+        stops_by_starter=stops_by_starter(ad, job),
+        stops_by_policy=stops(ad, "StartdHeldJob") + stops(ad, "SystemPolicy"),
+        native=bool(job.native_rungs or job.native_retries),
+        first_request_mb=megabytes(ad, first) if job.resource == MEMORY and not job.record.first_mb else 0,
+        recorded_at=integer(ad, f"{job.resource.record}.Time ?: 0") if job.record.to_mb else 0,
+    )
+
+
+def seconds(ad: Ad, text: str) -> float | None:
+    amount = number(ad, text)
+    return None if amount is None else min(max(amount, 0), LONGEST_SECONDS)
+
+
+def stops(ad: Ad, cause: str) -> int:
+    """On 25.14 every stop is counted as a vacate, a native retry too. On 23.9 only holds are counted."""
+    counts = ", ".join(f"{name}.{cause} ?: 0" for name in ("NumHoldsByReason", "NumVacatesByReason"))
+    return min(max(0, integer(ad, f"max({{{counts}}})")), 10**6)
+
+
+def stops_by_starter(ad: Ad, job: Job) -> int:
+    """One count covers memory and disk. What the other's record does not claim goes to the cause of the last hold."""
+    if not (total := stops(ad, "JobOutOfResources")):
+        return 0
+    if job.code == OUT_OF_RESOURCES:
+        last_was_disk = find_kill(job._replace(resource=DISK)) is not None
+    else:
+        last_was_disk = classads.raw_string(ad, 'TransformOnEvict ?: ""').lower() == DISK.request.lower()
+    if job.resource != (DISK if last_was_disk else MEMORY):
+        return 0
+    (other,) = (resource for resource in RESOURCES if resource != job.resource)
+    return max(0, total - max(0, integer(ad, f"{other.record}.Retry ?: 0")))

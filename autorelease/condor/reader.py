@@ -1,0 +1,142 @@
+"""Takes the jobs of a queue through a function, a page at a time, with all that a decision about them needs."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from autorelease.condor import classads, jobs, whatif
+from autorelease.condor.classads import Ad
+from autorelease.condor.constraints import with_ids
+from autorelease.condor.contain import OUT_OF_TIME, Skip, evaluate_each
+from autorelease.condor.queue import PAGE, WHOLE_PAGE, Queue
+from autorelease.condor.slots import Slots
+from autorelease.condor.whatif import AdProbe, NotRead, Surroundings
+from autorelease.core.job import Job
+from autorelease.core.policy import Policy
+from autorelease.core.resource import MEMORY
+from autorelease.core.turns import grouped, in_turns
+from autorelease.units import divide_up
+
+T = TypeVar("T")
+Progress = Callable[[int, int], None]  # jobs done, of how many
+SLOTS_A_SECOND = 2000  # that a job may take to be tried against, beyond its first second
+LEAST_SECONDS = 0.25  # for a page that has been fetched
+
+
+@dataclass
+class Examined(Generic[T]):
+    results: list[T] = field(default_factory=list)
+    skipped: list[tuple[Job, Skip]] = field(default_factory=list)
+    unread: int = 0  # jobs that there was no time even to fetch
+
+
+class Reader:
+    """A queue, with its site's settings and its slots. Both are read at most once, and only if some job needs them."""
+
+    def __init__(self, queue: Queue, policy: Policy, extra_names: Iterable[str] = ()) -> None:
+        self.queue, self.policy, self.extra_names = queue, policy, list(extra_names)
+        self.slots = Slots(queue.slots)
+
+    @property
+    def problems(self) -> list[str]:
+        """What could not be read. The jobs that depend on it wait."""
+        return [problem for problem in (self.queue.site().problem, self.slots.problem) if problem]
+
+    def load_slots(self) -> None:
+        if not self.slots.names:
+            self.slots.load()
+
+    def names(self) -> list[str]:
+        """The job attributes to ask for."""
+        site = self.queue.site()
+        texts = [*site.release, *site.hold, *site.remove, *(text for _, text in site.submit_requirements)]
+        texts += [rule.match for rule in self.policy.rules]
+        names = {*jobs.attributes(MEMORY), *whatif.ATTRIBUTES, *self.slots.job_names, *self.extra_names}
+        names.update(whatif.SITE_HOLD_ATTRIBUTES if site.hold else (), classads.NAME.findall(" ".join(texts)))
+        return sorted(names)
+
+    def examine(
+        self,
+        constraint: str,
+        total: int,
+        work: Callable[[AdProbe], T | None],
+        progress: Progress = lambda done, total: None,
+        until: float = math.inf,
+    ) -> Examined[T]:
+        """`total` is about how many jobs there are. The pages share half of the time that is left `until`."""
+        examined, done = Examined[T](), 0
+        if not total:
+            return examined
+        if any(rule.check_slots for rule in self.policy.enabled_rules):
+            self.load_slots()
+        names, pages_left = self.names(), divide_up(total, PAGE)
+        until = (time.monotonic() + until) / 2
+        for page in self.queue.pages(constraint, names, total):
+            share = (until - time.monotonic()) / max(1, pages_left)
+            self.examine_page(page, names, work, time.monotonic() + max(share, LEAST_SECONDS), examined)
+            done, pages_left = done + len(page), pages_left - 1
+            page.clear()
+            progress(done if pages_left > 0 else total, total)
+            if pages_left > 0 and time.monotonic() > until:
+                examined.unread = max(0, total - done)
+                break
+        return examined
+
+    def examine_ads(self, ads: list[Ad], work: Callable[[AdProbe], T | None]) -> Examined[T]:
+        """For ads of which no more can be had: whole ones, or those of jobs that have left the queue."""
+        examined = Examined[T]()
+        self.examine_page(ads, [], work, math.inf, examined)
+        return examined
+
+    def examine_page(
+        self, ads: list[Ad], names: list[str], work: Callable[[AdProbe], T | None], until: float, examined: Examined[T]
+    ) -> None:
+        """Jobs for which too little was read are tried again with more. With no `names`, the ads are whole."""
+        need_whole: list[Ad] = []
+        while ads:
+            need_slots, slot_names, job_names = list[Ad](), set[str](), set(self.slots.job_names)
+            for ad, result in zip(ads, self.evaluate(ads, not names, work, until), strict=True):
+                if isinstance(result, NotRead):
+                    (need_slots if result.slot_names else need_whole).append(ad)
+                    slot_names |= result.slot_names
+                elif isinstance(result, Skip):
+                    examined.skipped.append((jobs.identify(ad), result))
+                elif result is not None:
+                    examined.results.append(result)
+            if ads := need_slots:
+                self.slots.load(slot_names)
+                until = max(until, time.monotonic() + LEAST_SECONDS)
+            if names and self.slots.job_names != job_names:  # the slots turn out to read more of the jobs
+                ads, need_whole = [], need_whole + need_slots
+        self.examine_whole([jobs.identify(ad) for ad in need_whole], work, until, examined)
+
+    def examine_whole(
+        self, wanted: list[Job], work: Callable[[AdProbe], T | None], until: float, examined: Examined[T]
+    ) -> None:
+        wanted = interleaved(wanted)
+        for start in range(0, len(wanted), WHOLE_PAGE):
+            some = wanted[start : start + WHOLE_PAGE]
+            if start and time.monotonic() > until:
+                examined.skipped += [(job, OUT_OF_TIME) for job in some]
+                continue
+            ads = self.queue.query(with_ids(some), [])
+            self.examine_page(ads, [], work, max(until, time.monotonic() + LEAST_SECONDS), examined)
+
+    def evaluate(
+        self, ads: list[Ad], are_whole: bool, work: Callable[[AdProbe], T | None], until: float = math.inf
+    ) -> list[T | NotRead | Skip | None]:
+        around = Surroundings(self.queue.site(), self.slots, int(time.time()))  # time() is now, in a saved queue too
+
+        def attempt(ad: Ad) -> T | NotRead | None:
+            try:
+                return work(AdProbe(ad, MEMORY, around, are_whole))
+            except NotRead as not_read:
+                return not_read
+
+        return evaluate_each(ads, attempt, seconds_each=1 + len(self.slots.slots) / SLOTS_A_SECOND, until=until)
+
+
+def interleaved(wanted: list[Job]) -> list[Job]:
+    return in_turns(grouped(wanted, lambda job: job.owner).values())

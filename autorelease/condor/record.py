@@ -1,0 +1,54 @@
+"""The record, to and from its attribute. docs/record.md has the format."""
+
+from autorelease.condor import classads
+from autorelease.condor.classads import Ad
+from autorelease.core.job import Basis, Record
+from autorelease.units import LARGEST_MB
+
+VERSION = 1
+NO_RECORD = Record()
+BASES = {basis.value: basis for basis in Basis}
+
+
+def is_newer(ad: Ad, attribute: str) -> bool:
+    return classads.integer(ad, f"{attribute}.Version") > VERSION
+
+
+def read_record(ad: Ad, attribute: str) -> Record:
+    """Whatever is missing, negative or of the wrong type reads as if it had never been written."""
+
+    def amount(field: str) -> int:
+        return min(max(classads.integer(ad, f"{attribute}.{field}"), 0), LARGEST_MB)
+
+    def hold(field: str) -> int:
+        return max(classads.integer(ad, f"{attribute}.{field} ?: -1", -1), -1)
+
+    return Record(
+        hold=hold("Hold"),
+        retry=amount("Retry"),
+        first_mb=amount("First"),
+        from_mb=amount("From"),
+        to_mb=amount("To"),
+        slot_mb=amount("Slot"),
+        basis=BASES.get(classads.string(ad, f'{attribute}.Basis ?: ""'), Basis.NOT_OURS),
+        gave_up=hold("GaveUp"),
+    )
+
+
+def record_text(record: Record, token: str, now: int) -> str:
+    fields: dict[str, object] = {
+        "Version": VERSION,
+        "Hold": record.hold,
+        "Retry": record.retry,
+        "First": record.first_mb,
+        "From": record.from_mb,
+        "To": record.to_mb,
+        "Slot": record.slot_mb,
+        "Pass": f'"{token}"',
+        "Time": now,
+    }
+    if record.basis:
+        fields["Basis"] = f'"{record.basis}"'
+    if record.gave_up >= 0:
+        fields["GaveUp"] = record.gave_up
+    return "[ " + "; ".join(f"{name} = {value}" for name, value in fields.items()) + " ]"

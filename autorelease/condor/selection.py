@@ -1,0 +1,156 @@
+"""SELECT: the jobs that the words and constraints on a command line pick."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from autorelease.condor import classads, jobs
+from autorelease.condor.constraints import all_of, any_of, one_of, owned_by, quoted
+from autorelease.condor.queue import Queue
+from autorelease.core.job import Job
+from autorelease.errors import BadInput
+from autorelease.units import printable
+
+JOB_IDS = re.compile(r"([0-9]{1,9})(?:\.([0-9]{1,9})(?:-([0-9]{1,9}))?)?")
+OWNER = re.compile(r"(?![0-9.,-]+$)\w[\w.$-]*(@[\w.-]+)?")
+SCHEDULER_UNIVERSE = 7
+SAMPLE = 2000
+NAMES = ["ClusterId", "ProcId", "Owner", "JobStatus", "User"]
+
+
+class Word(NamedTuple):
+    """An owner, a cluster, or some jobs of a cluster."""
+
+    text: str
+    cluster: int | None = None
+    procs: range | None = None
+
+    def names(self, job: Job, user: str) -> bool:
+        if self.cluster is None:
+            return self.text == (user if "@" in self.text else job.owner)
+        return job.cluster == self.cluster and (self.procs is None or job.proc in self.procs)
+
+
+@dataclass(frozen=True)
+class Selection:
+    words: tuple[Word, ...] = ()
+    constraints: tuple[str, ...] = ()
+    all_users: bool = False
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A selection, as it applies to one queue."""
+
+    anyones: str = "true"  # a constraint
+    owner: str | None = None  # whose jobs it is further limited to
+    me: str | None = None  # whose jobs this user may change; None for everyone's
+    others: tuple[str, ...] = ()  # the words that name jobs of other owners
+    unmatched: tuple[str, ...] = ()  # the words that name no job in the queue
+
+    @property
+    def constraint(self) -> str:
+        return all_of(owned_by(self.owner), self.anyones)
+
+
+def parse_selection(words: Sequence[str], constraints: Sequence[str] = (), all_users: bool = False) -> Selection:
+    try:
+        checked = tuple(classads.checked(text) for text in constraints)
+    except ValueError as error:
+        raise BadInput(f"--constraint: {error}.") from None
+    return Selection(tuple(map(parse_word, words)), checked, all_users)
+
+
+def parse_word(text: str) -> Word:
+    ids = JOB_IDS.fullmatch(text)
+    if ids and ids[2] is None:
+        return Word(text, int(ids[1]))
+    if ids and (procs := range(int(ids[2]), int(ids[3] or ids[2]) + 1)):
+        return Word(text, int(ids[1]), procs)
+    if OWNER.fullmatch(text):
+        return Word(text)
+    raise BadInput(f"{text!r} is not a cluster (12), a job (12.0), a range of jobs (12.0-9) or an owner (alice).")
+
+
+def resolve(selection: Selection, queue: Queue) -> Scope:
+    """Jobs that any word names, and that meet every constraint, as with condor_release. A DAG brings its nodes.
+
+    With no word, an ordinary user's selection is limited to their own jobs.
+    """
+    me, words = queue.owner(), selection.words
+    others = ["-allusers"] if selection.all_users and me else []
+    if not words:
+        return Scope(all_of(*selection.constraints), None if others else me, me, tuple(others))
+    owners = owners_named(words, queue)
+    dags = dags_named(words, owners, queue)
+    others += [word.text for word, owner in owners.items() if me not in (None, owner)]
+    others += [word.text for word in words if word.cluster is None and me not in (None, word.text.partition("@")[0])]
+    named = any_of(naming(words), *(all_of(one_of("DAGManJobId", ids), owned_by(who)) for who, ids in dags.items()))
+    unmatched = [word.text for word in words if word not in owners]
+    if unmatched and None in dags:
+        nodes = queue.query(one_of("DAGManJobId", dags[None]), ["DAGManJobId"], SAMPLE)
+        with_nodes = {classads.source(ad, "DAGManJobId") for ad in nodes}
+        unmatched = [word.text for word in words if word not in owners and str(word.cluster) not in with_nodes]
+    constraint = all_of(named, *selection.constraints)
+    return Scope(constraint, None if others else me, me, tuple(dict.fromkeys(others)), tuple(unmatched))
+
+
+def naming(words: Sequence[Word]) -> str:
+    listed: dict[str, list[object]] = {}
+    ranges = []
+    for word in words:
+        if word.cluster is None:
+            listed.setdefault("User" if "@" in word.text else "Owner", []).append(quoted(word.text))
+        elif word.procs is None:
+            listed.setdefault("ClusterId", []).append(word.cluster)
+        elif len(word.procs) == 1:
+            listed.setdefault('strcat(ClusterId, ".", ProcId)', []).append(f'"{word.cluster}.{word.procs[0]}"')
+        else:
+            ranges.append(f"ClusterId == {word.cluster} && ProcId >= {word.procs[0]} && ProcId <= {word.procs[-1]}")
+    in_a_range = f"member(true, {{{', '.join(ranges)}}})" if ranges else ""
+    return any_of(*(one_of(key, items) for key, items in listed.items()), in_a_range)
+
+
+def owners_named(words: Sequence[Word], queue: Queue) -> dict[Word, str]:
+    """For each word that names a queued job, the owner of one such job."""
+    owners: dict[Word, str] = {}
+    while waiting := [word for word in words if word not in owners]:
+        ads = queue.query(naming(waiting), NAMES, SAMPLE)
+        sample = [(jobs.identify(ad), classads.source(ad, "User").strip('"')) for ad in ads]
+        named = {word: job.owner for job, user in sample for word in waiting if word.names(job, user)}
+        owners |= named
+        if len(ads) < SAMPLE or not named:
+            break
+    return owners
+
+
+def dags_named(words: Sequence[Word], owners: dict[Word, str], queue: Queue) -> dict[str | None, list[int]]:
+    """The DAGs among the words, with their sub-DAGs, by owner. Anyone can claim to be a node, so the owner must agree.
+
+    Under None are the ids that no queued job has: a DAG that has ended, or one that a saved queue leaves out.
+    """
+    firsts = [word for word in words if word.cluster is not None and (word.procs is None or 0 in word.procs)]
+    if not firsts:
+        return {}
+    managers = queue.query(f"JobUniverse == {SCHEDULER_UNIVERSE}", [*NAMES, "DAGManJobId"])
+    parents = {jobs.identify(ad): classads.source(ad, "DAGManJobId") for ad in managers}
+    family = [manager for manager in parents if any(word.cluster == manager.cluster for word in firsts)]
+    for dag in family:
+        family += [
+            sub for sub in parents if (parents[sub], sub.owner) == (str(dag.cluster), dag.owner) and sub not in family
+        ]
+    dags: dict[str | None, list[int]] = {}
+    for dag in family:
+        dags.setdefault(dag.owner, []).append(dag.cluster)
+    if gone := [word.cluster for word in firsts if word not in owners and word.cluster is not None]:
+        dags[None] = gone
+    return dags
+
+
+def refuse_others(scope: Scope) -> None:
+    if scope.others:
+        raise BadInput(
+            f"{printable(str(scope.me))} is not a queue superuser, and so cannot act on other owners' jobs: "
+            f"{', '.join(scope.others[:10])}. Nothing was changed. dry-run can preview them."
+        )

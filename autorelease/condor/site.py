@@ -1,0 +1,89 @@
+"""The schedd's own settings, as far as they bear on a raise."""
+
+import contextlib
+import os
+import pwd
+import re
+from typing import Any
+
+from autorelease.condor import classads
+from autorelease.core.probe import Site
+
+# Stands in for an expression that does not parse here, and so may be anything to a newer schedd.
+UNPARSABLE = "unparsable()"
+
+
+class Settings:
+    """A schedd's configuration, read from the running daemon. Each look-up is a call to it."""
+
+    def __init__(self, remote: Any) -> None:
+        self.remote, self.keys = remote, {key.upper(): key for key in remote}
+
+    def text(self, name: str) -> str:
+        key = self.keys.get(f"SCHEDD.{name}".upper()) or self.keys.get(name.upper())
+        text = self.remote[key].strip() if key else ""
+        return "" if text == "Not defined" else text
+
+    def words(self, name: str) -> list[str]:
+        return re.findall(r"[^\s,]+", self.text(name))
+
+    def is_true(self, name: str) -> bool:
+        return self.text(name).lower() in ("true", "t", "yes", "1")
+
+    def expression(self, name: str) -> str:
+        """Empty if it is unset, or plainly false."""
+        text = classads.on_one_line(self.text(name))
+        try:
+            return "" if text.lower() in ("", "false") else classads.from_old(text)
+        except ValueError:
+            return UNPARSABLE
+
+    def expressions(self, name: str) -> tuple[str, ...]:
+        names = [name, *(f"{name}_{tag}" for tag in self.words(f"{name}_NAMES"))]
+        return tuple(filter(None, map(self.expression, names)))
+
+
+def read_site(settings: Settings, version: str, has_user_maps: bool) -> Site:
+    limit = classads.integer(None, settings.expression("SYSTEM_MAX_RELEASES") or "-1", -1)
+    return Site(
+        system_max_releases=limit if limit >= 0 else None,
+        release=settings.expressions("SYSTEM_PERIODIC_RELEASE"),
+        hold=settings.expressions("SYSTEM_PERIODIC_HOLD"),
+        remove=settings.expressions("SYSTEM_PERIODIC_REMOVE"),
+        submit_requirements=submit_requirements(settings),
+        overlooks_early_releases=bool(re.search(r": 2[34]\.", version)),
+        has_user_maps=has_user_maps,
+    )
+
+
+def submit_requirements(settings: Settings) -> tuple[tuple[str, str], ...]:
+    """The schedd evaluates them as its own ad's, with the job as the target. Here they are the job's."""
+    found = []
+    for name in settings.words("SUBMIT_REQUIREMENT_NAMES"):
+        text = settings.expression(f"SUBMIT_REQUIREMENT_{name}")
+        if text and not settings.is_true(f"SUBMIT_REQUIREMENT_{name}_IS_WARNING"):
+            found.append((name, re.sub(r"\b(TARGET|JOB)\.", "", text, flags=re.IGNORECASE)))
+    return tuple(found)
+
+
+def user_map_settings(settings: Settings) -> dict[str, str] | None:
+    """What this process must set for userMap() to answer as in the schedd. None if a map's file is out of reach."""
+    names, wanted = settings.words("SCHEDD_CLASSAD_USER_MAP_NAMES"), {}
+    for name in names:
+        path = settings.text(f"CLASSAD_USER_MAPFILE_{name}")
+        if path and not os.access(path, os.R_OK):
+            return None
+        wanted[f"CLASSAD_USER_MAPFILE_{name}"] = path
+        wanted[f"CLASSAD_USER_MAPDATA_{name}"] = settings.text(f"CLASSAD_USER_MAPDATA_{name}")
+    if names:
+        wanted["TOOL_CLASSAD_USER_MAP_NAMES"] = " ".join([*settings.words("TOOL_CLASSAD_USER_MAP_NAMES"), *names])
+    return wanted
+
+
+def superusers(settings: Settings) -> set[str]:
+    """Root and the daemons' own account are superusers whatever QUEUE_SUPER_USERS says."""
+    names = {"root", "condor", settings.text("USERNAME"), *settings.words("QUEUE_SUPER_USERS")}
+    if settings.text("USERNAME") == "root":
+        with contextlib.suppress(KeyError, ValueError):
+            names.add(pwd.getpwuid(int(settings.text("CONDOR_IDS").partition(".")[0])).pw_name)
+    return names

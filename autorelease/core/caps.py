@@ -1,0 +1,53 @@
+"""The most that a job may ask for: by the policy, its owner, the site and the slots."""
+
+from autorelease.core.decision import Cap, Reason
+from autorelease.core.job import Basis, Job
+from autorelease.core.policy import Rule
+from autorelease.core.probe import Probe, Room
+
+LARGEST_SLOT = "the largest slot that it matches"
+NO_SLOT = "no slot that is large enough will take it"
+
+
+def policy_cap(job: Job, rule: Rule) -> Cap:
+    """An owner can lower the policy's cap, but not pass it."""
+    cap = Cap(rule.max_memory_mb, "max_memory", Reason.MAX_MEMORY)
+    if job.owner_cap_mb is not None and job.owner_cap_mb < cap.mb:
+        cap = Cap(job.owner_cap_mb, f"the job's {job.resource.owner_cap}", Reason.OWNER_CAP)
+    if job.native_rungs and job.native_rungs[-1] < cap.mb:
+        cap = Cap(job.native_rungs[-1], f"the job's retry_request_{job.resource.name}", Reason.OWNER_CAP)
+    return cap
+
+
+def submit_cap(probe: Probe, had_mb: int, wanted_mb: int) -> Cap | None:
+    """An edit bypasses the site's SUBMIT_REQUIREMENTS, so they are held to here."""
+    limit = probe.submit_limit(had_mb, wanted_mb)
+    if limit is None:
+        return None
+    name = f"the site's SUBMIT_REQUIREMENT_{limit.name}"
+    return Cap(0, name, Reason.CANNOT_FORESEE) if limit.mb is None else Cap(limit.mb, name, Reason.MAX_MEMORY)
+
+
+def room_for(job: Job, probe: Probe, rule: Rule, had_mb: int, wanted_mb: int) -> Room | None:
+    """None if the collector did not answer."""
+    if not rule.check_slots:
+        return Room(wanted_mb, Basis.CHECKED)
+    if job.flocked:  # this pool's slots say nothing about that one's
+        return Room(0, Basis.ELSEWHERE)
+    return probe.room(had_mb, wanted_mb)
+
+
+def slot_cap(job: Job, room: Room, had_mb: int, wanted_mb: int) -> Cap | None:
+    """None if the slots are no limit to this raise.
+
+    A job once capped at a 3000 MB machine must not jump to 6016 MB while that machine reboots. So when its
+    machines are out of sight, the size in its record stands in for them.
+    """
+    if room.basis != Basis.CHECKED:
+        remembered = 0 < job.record.slot_mb <= wanted_mb and not job.flocked
+        return Cap(job.record.slot_mb, LARGEST_SLOT, Reason.LARGEST_SLOT) if remembered else None
+    if room.mb < had_mb:
+        return Cap(had_mb, NO_SLOT, Reason.LARGEST_SLOT)
+    if room.mb < wanted_mb or room.is_largest:
+        return Cap(room.mb, LARGEST_SLOT, Reason.LARGEST_SLOT)
+    return None

@@ -1,0 +1,71 @@
+"""What to do about an idle job: mend a raise of ours that no slot can take, or size it from its siblings."""
+
+from autorelease.core.caps import room_for
+from autorelease.core.decision import Decision, Reason, Sum
+from autorelease.core.holds import BY_REQUEST, find_kill
+from autorelease.core.job import IDLE, Basis, Job
+from autorelease.core.learn import Lesson
+from autorelease.core.plan import approve, not_ours, noting_a_stop, rule_for
+from autorelease.core.policy import Policy, Rule
+from autorelease.core.probe import Probe, Site
+from autorelease.units import MINUTE, STEP_MB, size
+
+# A pool of glideins starts a large machine only once a job waits for one.
+TIME_TO_APPEAR = 15 * MINUTE
+
+
+def decide_idle(
+    job: Job, probe: Probe, policy: Policy, site: Site, now: float, lesson: Lesson | None = None
+) -> Decision | None:
+    """None if there is nothing to do, and nothing to tell."""
+    if job.status != IDLE or not job.request_mb:
+        return None
+    rule = rule_for(probe, policy)
+    if not_ours(job, probe, rule):
+        return None
+    if mended := mend_stranded(job, probe, policy, rule, site, now):
+        return mended
+    return size_from_siblings(job, probe, rule, site, lesson) if lesson and rule.raise_siblings else None
+
+
+def mend_stranded(job: Job, probe: Probe, policy: Policy, rule: Rule, site: Site, now: float) -> Decision | None:
+    """None unless the job still has the request that we wrote, and no slot in sight can take that."""
+    if job.request_mb != job.record.to_mb or job.flocked:
+        return None
+    least_mb = least_to_take_back_to(job, policy)
+    room = room_for(job, probe, rule, min(least_mb - 1, job.request_mb), job.request_mb)
+    if room is None or room.basis == Basis.NO_SLOTS or room.mb >= job.request_mb:
+        return None
+    if room.basis == job.record.basis == Basis.ELSEWHERE and now - job.since < TIME_TO_APPEAR:
+        return None
+
+    why = f"idle, and no slot in sight can take its {size(job.request_mb)}"
+    draft = Decision(job, rule, None, Reason.TAKEN_BACK, why, Sum(0, job.request_mb, "", least_mb))
+    if job.record.basis != Basis.NOT_OURS and room.mb >= least_mb:
+        lowered = approve(draft, probe, site)
+        if lowered.change or lowered.reason == Reason.SITE_UNKNOWN:
+            return lowered
+    return noting_a_stop(draft.instead(Reason.LARGEST_SLOT, why), probe)
+
+
+def least_to_take_back_to(job: Job, policy: Policy) -> int:
+    """Never below the owner's first request, and never to a size that has killed it."""
+    if not job.record.retry:
+        return job.record.first_mb
+    kill = find_kill(job, policy.memory_holds)
+    above_its_kill_mb = max(kill.base_mb + 1, kill.judged_at_mb) if kill else 0
+    if kill and kill.source != BY_REQUEST and kill.limit_mb >= job.record.from_mb:
+        return above_its_kill_mb
+    return max(above_its_kill_mb, job.record.from_mb + STEP_MB)  # all we have is the record's rounded figure
+
+
+def size_from_siblings(job: Job, probe: Probe, rule: Rule, site: Site, lesson: Lesson) -> Decision | None:
+    if job.request_mb == 1 and probe.matches('unparse(RequestMemory) == "1"'):
+        return None  # it gets the machine's default, which may be more
+    if probe.has_recipe() or lesson.request_mb <= job.request_mb:
+        return None
+    if lesson.typical_mb <= (job.record.first_mb or job.request_mb):
+        return None
+    learned = Sum(lesson.request_mb, lesson.request_mb, "", job.request_mb + 1, lesson.evidence)
+    decision = approve(Decision(job, rule, None, Reason.SIBLINGS, f"idle; {lesson.evidence}", learned), probe, site)
+    return decision if decision.change else None

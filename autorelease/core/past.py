@@ -1,0 +1,119 @@
+"""What a job's runs have shown: how often it was killed, what that cost, and how much it needs."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from autorelease.core.holds import BY_REQUEST, Kill, find_kill
+from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING, Job
+from autorelease.core.policy import MemoryHold
+from autorelease.core.resource import MEMORY
+from autorelease.units import round_up
+
+# ResidentSetSize is taken 8 s into a run and then every 300 s. ImageSize is taken every 5 s.
+SAMPLED_AFTER_SECONDS = 10
+WELL_SAMPLED_AFTER_SECONDS = 310
+
+
+class Past(NamedTuple):
+    job: Job
+    exit_code: int | None = None
+    exit_signal: int | None = None
+    was_held_last: bool = False  # before its present status
+    starts: int = 0
+    last_run_s: float | None = None  # of its last run that has ended
+    all_runs_s: float = 0
+    cores: float = 1
+    stops_by_starter: int = 0  # for this resource, as far as can be told, whoever retried it
+    stops_by_policy: int = 0  # by a startd's or the site's policy, for any cause
+    native: bool = False  # HTCondor itself retries it for this resource
+    first_request_mb: int = 0  # if a snippet has kept it
+    recorded_at: int = 0  # when its record was last written
+
+    @property
+    def succeeded(self) -> bool:
+        return self.job.status == COMPLETED and self.exit_signal is None and not self.exit_code
+
+    @property
+    def removed_while_held(self) -> bool:
+        return self.job.status == REMOVED and self.was_held_last
+
+
+class Need(NamedTuple):
+    """A job needs more than `above_mb`, and no more than `fits_mb`. Each is 0 where nothing shows it."""
+
+    above_mb: int
+    fits_mb: int
+    peak_mb: int  # a measurement that can be believed
+    was_sampled: bool = False  # its successful run was long enough for one
+
+
+def last_kill(past: Past, site_holds: Sequence[MemoryHold] = ()) -> Kill | None:
+    """The ad of a job that has run again has that run's slot and request, which say nothing of the kill."""
+    job = past.job
+    kill = find_kill(job, site_holds)
+    if kill is None or ended_in_its_last_hold(past):
+        return kill
+    is_stale = kill.source in (BY_REQUEST, job.resource.provisioned)
+    return Kill(job.record.from_mb, "its record", 0) if is_stale else kill._replace(usage_mb=0)
+
+
+def ended_in_its_last_hold(past: Past) -> bool:
+    return past.job.status == HELD or (past.job.status in (IDLE, REMOVED) and past.was_held_last)
+
+
+def kills_of(past: Past, kill: Kill | None) -> int:
+    """The schedd counts stops by their source. A policy's are taken as kills only if the last one was."""
+    job = past.job
+    by_policy = past.stops_by_policy if kill or past.native else 0
+    counted = min(past.stops_by_starter + by_policy, max(past.starts, past.stops_by_starter))  # one can count ten times
+    unanswered = kill is not None and not job.raise_recorded and (not job.retries or ended_in_its_last_hold(past))
+    return max(counted, job.retries + unanswered)
+
+
+def seconds_lost(past: Past, kill: Kill | None) -> float:
+    """The length of its killed runs. The ad has only the total, so evictions are taken to have been as long."""
+    kills, last_s = kills_of(past, kill), past.last_run_s or 0
+    ended_runs = max(past.starts - (past.job.status == RUNNING), 1)
+    last_was_killed = kill is not None and ended_in_its_last_hold(past)
+    if past.job.status == RUNNING:
+        return past.all_runs_s * min(1, kills / ended_runs)
+    earlier_s, earlier_kills = max(0, past.all_runs_s - last_s), kills - last_was_killed
+    return last_s * last_was_killed + earlier_s * min(1, earlier_kills / max(ended_runs - 1, 1))
+
+
+def need_of(past: Past, kill: Kill | None) -> Need:
+    """The one answer to what a job needs, for the report and the learner alike."""
+    job = past.job
+    above_mb = max(kill.limit_mb if kill else 0, job.record.from_mb)
+    if not past.succeeded:
+        return Need(above_mb, 0, 0)
+    slot_mb = job.provisioned_mb or round_up(job.request_mb)
+    peak_mb = measured_mb(past, slot_mb, above_mb)
+    return Need(above_mb, max(slot_mb, peak_mb), peak_mb if peak_mb > above_mb else 0, was_sampled(past))
+
+
+def was_sampled(past: Past) -> bool:
+    return past.last_run_s is None or past.last_run_s >= SAMPLED_AFTER_SECONDS
+
+
+def measured_mb(past: Past, slot_mb: int, above_mb: int = 0) -> int:
+    """The peak of its last run, or 0 if that was not measured.
+
+    ResidentSetSize misses most of a run of under five minutes, and any spike. ImageSize is then the better figure,
+    but only within the slot: without cgroups it is a virtual size, which can be anything.
+    """
+    job, seconds = past.job, past.last_run_s
+    if not was_sampled(past):
+        return 0
+    peak_mb = job.usage_mb
+    may_have_missed = peak_mb <= max(1, above_mb) or (seconds is not None and seconds < WELL_SAMPLED_AFTER_SECONDS)
+    if job.resource == MEMORY and may_have_missed and job.image_mb <= slot_mb:
+        peak_mb = max(peak_mb, job.image_mb)
+    return peak_mb if peak_mb > 1 else 0
+
+
+def peak_of(past: Past, kill: Kill | None) -> int:
+    """The most that it was seen to use, however it ended; 0 if that was not measured."""
+    if past.succeeded:
+        return need_of(past, kill).peak_mb
+    return measured_mb(past, past.job.provisioned_mb or round_up(past.job.request_mb))

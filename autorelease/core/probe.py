@@ -1,0 +1,60 @@
+"""What the planner may ask about a job's surroundings. Each answer follows from what a pass has already read."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from autorelease.core.decision import Reason
+from autorelease.core.job import Basis, Record
+
+
+@dataclass(frozen=True)
+class Site:
+    """The schedd's own settings."""
+
+    problem: str = ""  # why they could not be read
+    system_max_releases: int | None = None
+    release: tuple[str, ...] = ()  # this and the next two are its SYSTEM_PERIODIC_* expressions, named and unnamed
+    hold: tuple[str, ...] = ()
+    remove: tuple[str, ...] = ()
+    submit_requirements: tuple[tuple[str, str], ...] = ()  # the name of each, and its expression
+    overlooks_early_releases: bool = False  # of jobs whose shadows have not yet exited
+    has_user_maps: bool = False  # userMap() gives here what it gives in the schedd
+
+
+class Room(NamedTuple):
+    """What the slots have for one job."""
+
+    mb: int  # the most that it could request, up to what was wanted, and still match; 0 if nothing matches
+    basis: Basis  # CHECKED if the machines that it runs on are in sight
+    is_largest: bool = False  # no slot that it matches has more
+
+
+class Limit(NamedTuple):
+    """A submit requirement that stands in the way."""
+
+    mb: int | None  # the most that it allows; None if it cannot be evaluated here
+    name: str
+
+
+class Probe(Protocol):
+    """The questions about one job that only evaluating ClassAds can answer."""
+
+    def matches(self, expression: str) -> bool: ...
+
+    def room(self, had_mb: int, wanted_mb: int) -> Room | None:
+        """None if the collector did not answer."""
+
+    def submit_limit(self, had_mb: int, wanted_mb: int) -> Limit | None:
+        """A submit requirement that the job met at `had_mb` and would break at `wanted_mb`."""
+
+    def recipe_mb(self, above_mb: int) -> int:
+        """What it would request after a periodic release, now or after a delay, if that is above `above_mb`; else 0."""
+
+    def has_recipe(self) -> bool:
+        """Whether its request is a formula that a periodic release may go with."""
+
+    def request_is_steady(self) -> bool:
+        """Whether the schedd, asked again, will give its request the value that was read."""
+
+    def periodic_effect(self, record: Record) -> Reason | None:
+        """What periodic expressions would do to it, from this change until its next start."""

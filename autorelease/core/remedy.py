@@ -1,0 +1,50 @@
+"""What a person can type about a decision. `explain` shows it, and `notify` passes it on."""
+
+import shlex
+from typing import NamedTuple
+
+from autorelease.core.decision import PASSING, Decision, Reason
+from autorelease.core.job import Job
+
+# Reasons to leave a job that a person may overrule without harm.
+BY_HAND = frozenset({
+    Reason.OPTED_OUT, Reason.NOT_VANILLA, Reason.RULE_DISABLED, Reason.MAX_HOLD_AGE, Reason.MAX_RETRIES,
+    Reason.MAX_MEMORY, Reason.OWNER_CAP,
+})  # fmt: skip
+
+
+class Where(NamedTuple):
+    """The options by which this command found its schedd and its policy, for the commands that it suggests."""
+
+    pool: str | None = None
+    name: str | None = None
+    policy_options: tuple[str, ...] = ()
+
+    def condor(self, tool: str, *words: object) -> str:
+        pool = ["-pool", self.pool] if self.pool else []
+        name = ["-name", self.name] if self.name and tool != "condor_status" else []
+        return shlex.join([tool, *pool, *name, *map(str, words)])
+
+    def autorelease(self, command: str, *words: str) -> str:
+        pool = ["--pool", self.pool] if self.pool else []
+        name = ["--name", self.name] if self.name else []
+        return shlex.join(["autorelease", command, *self.policy_options, *pool, *name, *words])
+
+    def edit(self, job: Job, mb: int) -> str:
+        return self.condor("condor_qedit", job.id, job.resource.request, mb * job.resource.per_mb)
+
+    def edit_and_release(self, job: Job, mb: int) -> str:
+        return f"{self.edit(job, mb)} && {self.condor('condor_release', job.id)}"
+
+
+def command_for(decision: Decision, where: Where) -> str:
+    job = decision.job
+    if decision.reason in (Reason.SITE_UNKNOWN, Reason.SLOTS_UNKNOWN, Reason.REFUSED, Reason.CANNOT_FORESEE):
+        return where.autorelease("check")
+    if decision.new_mb or decision.reason in PASSING:
+        return where.autorelease("run", job.id)
+    if decision.reason in BY_HAND and decision.by_hand_mb:
+        return where.edit_and_release(job, decision.by_hand_mb)
+    if decision.reason == Reason.LARGEST_SLOT:
+        return where.condor("condor_status", "-compact")
+    return where.condor("condor_q", job.id, "-long")

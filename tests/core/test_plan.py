@@ -1,0 +1,213 @@
+"""The planner, as case tables."""
+
+from fractions import Fraction
+
+import pytest
+from builders import NOW, World, killed
+
+from autorelease.core.decision import Reason
+from autorelease.core.idle import decide_idle
+from autorelease.core.job import IDLE, RUNNING, Basis, Record
+from autorelease.core.plan import decide_held
+from autorelease.core.policy import Policy, Rule
+from autorelease.core.probe import Limit, Site
+from autorelease.core.sizing import ladder
+from autorelease.core.turns import within_max_releases
+from autorelease.units import DAY
+from testpool.pool import kernel_message
+
+
+def decide(job, world=None, site=Site(), **rule):  # noqa: B008
+    how = decide_idle if job.status == IDLE else decide_held
+    return how(job, world or World(), Policy(Rule(**rule)), site, NOW)
+
+
+@pytest.mark.parametrize(
+    ("first", "settings", "rungs"),
+    [
+        (2048, {}, [2048, 4096, 8192, 16384, 32768]),
+        (6, {"max_retries": 2}, [6, 1024, 2048]),
+        (40000, {}, [40000, 65536]),
+        (1280, {"factor": Fraction(11, 10), "max_retries": 1}, [1280, 1408]),
+        (128, {"max_memory_mb": 500}, [128, 500]),
+        (900, {"max_memory_mb": 1000}, [900]),
+    ],
+)
+def test_ladders(first, settings, rungs):
+    assert ladder(first, Rule(**settings)) == rungs
+
+
+STOCK = {"code": 21, "message": "memory usage exceeded request_memory", "usage_mb": 1030, "rounded_usage_mb": 1221}
+GENTLY = {"factor": Fraction(11, 10)}
+THREE_RELEASES = {"site": Site(system_max_releases=3)}
+HELD_JOBS = {
+    "plain": (killed(), {}, "retry", 4096),
+    "min_memory": (killed(128), {}, "retry", 1024),
+    "one try at the cap": (killed(40960), {}, "retry", 65536),
+    "at the cap": (killed(65536), {}, "max_memory", None),
+    "used more than the cap": (killed(usage_mb=70000), {}, "max_memory", None),
+    "raised a little by hand": (killed(request_mb=3000), {}, "retry", 4096),
+    "raised enough by hand": (killed(request_mb=9000), {}, "already_raised", 9000),
+    "raised past the cap by hand": (killed(request_mb=90000), {}, "max_memory", None),
+    "no size anywhere": (killed(0, message=""), {}, "size_unknown", None),
+    "opted out": (killed(opted_out=True), {}, "opted_out", None),
+    "local universe": (killed(universe=12), {}, "not_vanilla", None),
+    "another manager": (killed(manager="a router"), {}, "other_manager", None),
+    "disabled": (killed(), {"enabled": False}, "rule_disabled", None),
+    "a newer record": (killed(newer_record=True), {}, "newer_record", None),
+    "an unsteady request": (killed(), {"world": World(steady=False)}, "unreadable", None),
+    "owner's cap": (killed(owner_cap_mb=3000), {}, "retry", 3000),
+    "owner's cap, reached": (killed(owner_cap_mb=2048), {}, "owner_cap", None),
+    "owner's cap, no size": (killed(owner_cap_mb=0), {}, "owner_cap", None),
+    "owner's cap, too high": (killed(40960, owner_cap_mb=10**6), {}, "retry", 65536),
+    "a week old": (killed(since=NOW - 7 * DAY), {}, "retry", 4096),
+    "over a week old": (killed(since=NOW - 7 * DAY - 1), {}, "max_hold_age", None),
+    "last retry": (killed(record=Record(0, 3)), {}, "retry", 4096),
+    "no retries left": (killed(record=Record(0, 4)), {}, "max_retries", None),
+    "the site's retries count": (killed(record=Record(0, 2), native_retries=2), {}, "max_retries", None),
+    "recorded, not yet raised": (killed(record=Record(1, 4, 128, 2048, 4096)), {}, "retry", 4096),
+    "raised, not yet released": (
+        killed(request_mb=2560, record=Record(1, 1, 128, 2048, 2560)),
+        {},
+        "already_raised",
+        2560,
+    ),
+    "killed at the old limit": (
+        killed(request_mb=4096, record=Record(0, 1, 2048, 2048, 4096)),
+        {},
+        "limit_not_lifted",
+        None,
+    ),
+    "a forged raise": (killed(record=Record(1, 1, to_mb=2048)), {}, "limit_not_lifted", None),
+    "at SYSTEM_MAX_RELEASES": (killed(num_holds=3), THREE_RELEASES, "retry", 4096),
+    "past SYSTEM_MAX_RELEASES": (killed(num_holds=4), THREE_RELEASES, "system_max_releases", None),
+    "own recipe": (killed(num_holds=2), {"world": World(recipe=3000), **THREE_RELEASES}, "own_recipe", None),
+    "own recipe, which the schedd has stopped": (
+        killed(num_holds=3),
+        {"world": World(recipe=3000), **THREE_RELEASES},
+        "retry",
+        4096,
+    ),
+    "own recipe that does not grow": (killed(), {"world": World(recipe=2048)}, "retry", 4096),
+    "native retry, spent": (killed(native_rungs=(1024, 2048)), {}, "other_manager", None),
+    "native retry, up to its top": (killed(native_rungs=(3000,)), {}, "retry", 3000),
+    "native retry, its next rung": (killed(native_rungs=(6000, 9000)), {}, "retry", 6000),
+    "native retry, a ceiling alone": (killed(native_rungs=(9000,)), {}, "retry", 4096),
+    "must clear rounded usage": (killed(1024, **STOCK), GENTLY, "retry", 1280),
+    "cannot clear rounded usage": (killed(1024, **STOCK), {"max_memory_mb": 1200}, "max_memory", None),
+    "the kernel does not round": (killed(1024, rounded_usage_mb=1221), GENTLY, "retry", 1152),
+    "site unknown": (killed(), {"site": Site(problem="x")}, "site_unknown", None),
+    "shadow still there": (killed(has_shadow=True), {"site": Site(overlooks_early_releases=True)}, "changed", None),
+    "shadow still there, no matter": (killed(has_shadow=True), {}, "retry", 4096),
+    "collector silent": (killed(), {"world": World(None)}, "slots_unknown", None),
+    "collector not needed": (killed(), {"world": World(None), "check_slots": False}, "retry", 4096),
+    "capped by a slot": (killed(), {"world": World(3000)}, "retry", 3000),
+    "at the largest slot": (killed(), {"world": World(2048)}, "largest_slot", None),
+    "refused by every slot": (killed(), {"world": World(9000, takes_it=False)}, "largest_slot", None),
+    "ran out of sight": (killed(), {"world": World(2047)}, "retry", 4096),
+    "ran in another pool": (killed(flocked=True), {"world": World(3000)}, "retry", 4096),
+    "its machine is rebooting": (killed(3000, record=Record(0, 1, slot_mb=3000)), {}, "largest_slot", None),
+    "a larger machine has come": (
+        killed(3000, record=Record(0, 1, slot_mb=3000)),
+        {"world": World(5000)},
+        "retry",
+        5000,
+    ),
+    "a submit requirement": (killed(), {"world": World(limit=Limit(3000, "A"))}, "retry", 3000),
+    "at a submit requirement": (killed(), {"world": World(limit=Limit(2048, "A"))}, "max_memory", None),
+    "an opaque submit requirement": (killed(), {"world": World(limit=Limit(None, "A"))}, "cannot_foresee", None),
+    "would be removed": (killed(), {"world": World(effect=Reason.WOULD_BE_REMOVED)}, "would_be_removed", None),
+}
+
+
+@pytest.mark.parametrize(("job", "given", "reason", "new_mb"), HELD_JOBS.values(), ids=HELD_JOBS)
+def test_held_jobs(job, given, reason, new_mb):
+    decision = decide(job, **given)
+    assert (decision.reason, decision.new_mb) == (reason, new_mb)
+
+
+def test_the_first_rule_that_matches_wins():
+    policy = Policy(rules=(Rule("a", "A"), Rule("b", "B", factor=Fraction(3)), Rule("c", "C")))
+    decision = decide_held(killed(), World(rules=("C", "B")), policy, Site(), NOW)
+    assert (decision.rule.name, decision.new_mb) == ("b", 6144)
+
+
+RECORDS = {
+    "blind": (killed(2100), World(), Record(1, 1, 2048, 2048, 4224, 0, Basis.NO_SLOTS)),
+    "capped": (killed(), World(3000), Record(1, 1, 2048, 2048, 3000, 3000, Basis.CHECKED)),
+    "just the slot's size": (killed(), World(4096), Record(1, 1, 2048, 2048, 4096, 4096, Basis.CHECKED)),
+    "a second raise": (
+        killed(num_holds=5, record=Record(1, 1, 512, gave_up=1)),
+        World(9000),
+        Record(5, 2, 512, 2048, 4096, 0, Basis.CHECKED),
+    ),
+    "a person's size": (killed(request_mb=5000), World(), Record(1, 1, 2048, 2048, 5000, 0, Basis.NOT_OURS)),
+    "given up": (killed(), World(2048), Record(slot_mb=2048, gave_up=1)),
+}
+
+
+@pytest.mark.parametrize(("job", "world", "record"), RECORDS.values(), ids=RECORDS)
+def test_the_record(job, world, record):
+    assert decide(job, world).change.record == record
+
+
+def test_giving_up_is_news_once_for_each_hold_and_only_for_our_own_jobs():
+    first = decide(killed(65536))
+    assert (first.gives_up, first.by_hand_mb) == (True, 131072)
+    assert decide(killed(65536, record=first.change.record)).change is None
+    assert decide(killed(65536, record=first.change.record, num_holds=2)).gives_up
+    for fields in ({"opted_out": True}, {"manager": "x"}, {"newer_record": True}, {"since": 1}):
+        assert decide(killed(65536, **fields)).change is None
+
+
+def test_the_size_to_set_by_hand_can_run_and_is_safe():
+    assert decide(killed(128), max_retries=0).by_hand_mb == 1024
+    assert decide(killed(), World(3000), max_retries=0).by_hand_mb == 3000
+    assert decide(killed(), World(2048), max_retries=0).by_hand_mb == 0
+    assert decide(killed(), World(effect=Reason.WOULD_BE_REMOVED), max_retries=0).by_hand_mb == 0
+
+
+def raised(basis=Basis.NO_SLOTS, **fields):
+    """Killed at 40,000 MB, raised to 64 GB, and released."""
+    record = Record(1, 1, 39936, 39936, 65536, 0, basis)
+    return killed(40000, **{"status": IDLE, "request_mb": 65536, "record": record, **fields})
+
+
+IDLE_JOBS = {
+    "too large": (raised(), World(48000), "taken_back", 48000),
+    "its machine has gone": (raised(Basis.CHECKED), World(48000), "taken_back", 48000),
+    "fits": (raised(), World(65536), None, None),
+    "still no slots": (raised(), World(), None, None),
+    "collector silent": (raised(), World(None), None, None),
+    "edited since": (raised(request_mb=70000), World(48000), None, None),
+    "started": (raised(status=RUNNING), World(48000), None, None),
+    "opted out since": (raised(opted_out=True), World(48000), None, None),
+    "in another pool": (raised(flocked=True), World(48000), None, None),
+    "a person's size": (raised(Basis.NOT_OURS), World(48000), "largest_slot", None),
+    "only the size that killed it": (raised(), World(40000), "largest_slot", None),
+    "just above that": (raised(), World(40001), "taken_back", 40001),
+    "its limit is known only roughly": (raised(message="", provisioned_mb=0), World(40001), "largest_slot", None),
+    "it used more than its limit": (raised(message=kernel_message(40000, 50000)), World(48000), "largest_slot", None),
+    "lowering would remove it": (raised(), World(48000, effect=Reason.WOULD_BE_REMOVED), "largest_slot", None),
+    "a glidein may come": (raised(Basis.ELSEWHERE), World(8000), None, None),
+    "no glidein came": (raised(Basis.ELSEWHERE, since=NOW - 3600), World(8000), "largest_slot", None),
+}
+
+
+@pytest.mark.parametrize(("job", "world", "reason", "new_mb"), IDLE_JOBS.values(), ids=IDLE_JOBS)
+def test_our_own_raises_that_no_slot_can_take(job, world, reason, new_mb):
+    decision = decide(job, world)
+    assert ((decision.reason, decision.new_mb) if decision else (None, None)) == (reason, new_mb)
+    assert bool(decision and decision.gives_up) == (reason == "largest_slot")
+
+
+def test_owners_take_turns_and_each_ones_longest_held_job_goes_first():
+    ages = [("a", 10), ("a", 50), ("a", 30), ("b", 5), ("b", 6), ("c", 1)]
+    jobs = [killed(owner=owner, proc=proc, since=NOW - age) for proc, (owner, age) in enumerate(ages)]
+    decisions = [decide(job) for job in [*jobs, killed(65536, owner="c", proc=9, since=NOW - 99)]]
+
+    def raised_with(limit):
+        return [one.job.proc for one in within_max_releases(decisions, limit) if one.new_mb]
+
+    assert [raised_with(limit) for limit in (0, 1, 3, 4, 6)] == [[], [1], [1, 4, 5], [1, 2, 4, 5], [0, 1, 2, 3, 4, 5]]
+    assert within_max_releases(decisions, 1)[0].reason == "max_releases"
