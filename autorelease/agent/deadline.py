@@ -4,7 +4,6 @@ Against a frozen daemon the bindings block with the GIL held, where no thread or
 """
 
 import contextlib
-import ctypes
 import json
 import mmap
 import os
@@ -16,10 +15,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import IO, NoReturn, TypeVar
 
+from autorelease.condor.contain import die_with_parent
 from autorelease.errors import CondorError, TimedOut, as_user_error
 
 T = TypeVar("T")
-PR_SET_PDEATHSIG = 1
 MAX_WAIT_SECONDS = 2_000_000
 SHEET_BYTES = 8192
 
@@ -88,7 +87,7 @@ def run_with_deadline(seconds: float, work: Callable[[], T]) -> T:
 
 def serve(parent: int, work: Callable[[], object], pipe: IO[bytes]) -> NoReturn:
     try:
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        die_with_parent()
         signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # a client stopped in mid-edit blocks the schedd
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         if os.getppid() == parent:

@@ -4,6 +4,8 @@ import math
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import TypeVar
 
 from autorelease.agent.deadline import run_with_deadline
 from autorelease.condor import classads
@@ -24,6 +26,7 @@ from autorelease.core.turns import within_max_releases
 from autorelease.errors import CondorError, TimedOut
 from autorelease.units import DAY, duration
 
+T = TypeVar("T")
 ATTRIBUTES = ["NotifyUser"]
 LEARNING_SECONDS = 10
 
@@ -75,9 +78,17 @@ def decide(probe: AdProbe, reader: Reader, lessons: dict[Group, Lesson]) -> Deci
         decision = decide_held(job, probe, reader.policy, site, now)
     else:
         decision = decide_idle(job, probe, reader.policy, site, now, lessons.get(job.group))
-    if decision and decision.gives_up:
-        return decision._replace(notify_user=classads.string(probe.ad, "NotifyUser"))
-    return decision
+    if decision is None:
+        return None
+    notify_user = classads.string(probe.ad, "NotifyUser") if decision.gives_up else ""
+    kill, why, worked, change = shared((decision.kill, decision.why, decision.sum, decision.change))
+    return Decision(job, decision.rule, kill, decision.reason, why, worked, change, decision.by_hand_mb, notify_user)
+
+
+@lru_cache(maxsize=4096)
+def shared(value: T) -> T:
+    """The first of equal values. Like jobs then share it, which halves their memory and the time to send them."""
+    return value
 
 
 def with_the_skipped(examined: Examined[Decision], reader: Reader) -> list[Decision]:

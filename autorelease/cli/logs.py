@@ -1,7 +1,8 @@
 """Standard error: log events, and a line of progress when a person is watching."""
 
+import contextlib
 import sys
-from collections.abc import MutableMapping
+from collections.abc import Iterator, MutableMapping
 from functools import partial
 from typing import Any
 
@@ -19,16 +20,31 @@ class Stderr:
 
     def __init__(self) -> None:
         self.failure = ""
+        self.held_back: list[str] | None = None
 
     def write(self, text: str) -> None:
+        if self.held_back is not None:
+            self.held_back.append(text)
+            return
         try:
             sys.stderr.write(text)
             sys.stderr.flush()
         except OSError as error:
             self.failure = f"The log could not be written to standard error: {error.strerror}."
 
-    def flush(self) -> None:
-        """Each write has done that."""
+    def info(self, line: str) -> None:
+        self.write(f"{line}\n")
+
+    warning = error = info  # structlog calls the method of the event's level
+
+    @contextlib.contextmanager
+    def in_one_write(self) -> Iterator[None]:
+        lines = self.held_back = []
+        try:
+            yield
+        finally:
+            self.held_back = None
+            self.write("".join(lines))
 
 
 class Log:
@@ -37,7 +53,7 @@ class Log:
         self.on_terminal = sys.stderr.isatty() and not self.is_json and not quiet
         renderer = partial(console_line, ERASE_LINE if self.on_terminal else "")
         self.events = structlog.wrap_logger(
-            structlog.WriteLogger(self.stderr),  # type: ignore[arg-type]
+            self.stderr,
             processors=[
                 structlog.processors.add_log_level,
                 structlog.processors.TimeStamper(fmt="iso"),
@@ -52,15 +68,19 @@ class Log:
             self.stderr.write(ERASE_LINE + (f"{doing}: {done:,} of {total:,} jobs" if done < total else ""))
 
     def outcomes(self, batch: list[Decision]) -> None:
-        for decision in batch:
-            if decision.new_mb:
-                self.events.info("job_lowered" if decision.action == "lower" else "job_raised", **decision.fields())
-            elif decision.reason == Reason.CHANGED:
-                self.events.info("job_changed", job=decision.job.id, owner=decision.job.owner)
-            elif decision.gives_up:
-                if decision.reason == Reason.LARGEST_SLOT:
-                    self.events.info("job_waits_for_slot", **decision.fields())
-                self.events.warning("job_given_up", **decision.fields())
+        with self.stderr.in_one_write():
+            for decision in batch:
+                self.outcome(decision)
+
+    def outcome(self, decision: Decision) -> None:
+        if decision.new_mb:
+            self.events.info("job_lowered" if decision.action == "lower" else "job_raised", **decision.fields())
+        elif decision.reason == Reason.CHANGED:
+            self.events.info("job_changed", job=decision.job.id, owner=decision.job.owner)
+        elif decision.gives_up:
+            if decision.reason == Reason.LARGEST_SLOT:
+                self.events.info("job_waits_for_slot", **decision.fields())
+            self.events.warning("job_given_up", **decision.fields())
 
 
 def console_line(erase: str, _logger: object, _method: str, event: MutableMapping[str, Any]) -> str:

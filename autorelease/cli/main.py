@@ -247,10 +247,8 @@ def main() -> None:
     # The default actions need no Python code to run, so they also work while the bindings hold the GIL.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it was ignored, how a child ended could not be told
-    gc.set_threshold(100_000)  # a pass makes many small values and no cycles
+    gc.set_threshold(1_000_000)  # a pass makes many small values and few cycles
     open_closed_streams()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    status = exit_status_of_command({})
-    for stream in (1, 2):  # what could not be written is not tried again at exit, where it would change the status
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-    sys.exit(status)
+    # All is flushed. Python's own exit would retry what could not be written, and take a tenth of a quiet pass.
+    os._exit(exit_status_of_command({}))

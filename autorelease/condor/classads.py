@@ -86,6 +86,22 @@ def integer(ad: Ad, text: str, default: int = 0) -> int:
     return result if type(result) is int else default
 
 
+class Integers:
+    """Many whole numbers from one evaluation, which is three times as quick as one for each. Any other value is 0."""
+
+    def __init__(self, texts: Mapping[str, str]) -> None:
+        self.names = list(texts)
+        numbers = (f"isInteger({text}) ? ({text}) : 0" for text in texts.values())
+        self.expression = expression(f'join(" ", {", ".join(numbers)})')
+        self.texts = texts
+
+    def of(self, ad: Ad) -> dict[str, int]:
+        try:
+            return dict(zip(self.names, map(int, self.expression.eval(ad).split()), strict=True))
+        except (classad2.ClassAdException, AttributeError, ValueError):  # one attribute is circular, say
+            return {name: integer(ad, text) for name, text in self.texts.items()}
+
+
 def raw_string(ad: Ad, text: str) -> str:
     result = value(ad, text)
     return result if type(result) is str else ""

@@ -6,6 +6,7 @@ that job is skipped, and a new child does the rest.
 """
 
 import contextlib
+import ctypes
 import gc
 import math
 import mmap
@@ -13,11 +14,12 @@ import os
 import pickle
 import re
 import resource
+import select
 import signal
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import IO, Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from autorelease.condor import classads
 from autorelease.condor.classads import Ad
@@ -25,14 +27,17 @@ from autorelease.condor.expressions import STRING
 from autorelease.core.decision import Reason
 from autorelease.core.turns import grouped
 from autorelease.errors import CondorError
-from autorelease.units import printable
+from autorelease.units import divide_up, printable
 
 T = TypeVar("T")
+Lines = deque[deque[int]]  # of indexes of ads
+MOST_CHILDREN, JOBS_FOR_A_CHILD = 2, 500
 TURN_SECONDS = 0.05
 SPARE_BYTES = 100 * 2**20  # beyond what the process has when it forks
 STRIKES = 3  # after which an owner's other jobs with the same expressions are not tried
 HARMS = {signal.SIGPROF: "takes too long", signal.SIGABRT: "takes too much memory"}
 NO_JOB = -1
+PR_SET_PDEATHSIG = 1
 
 
 class Skip(NamedTuple):
@@ -52,32 +57,43 @@ def evaluate_each(
     `seconds_each` is processor time, so a busy machine makes no job unreadable. `until` is by time.monotonic().
     """
     results: list[T | Skip] = [OUT_OF_TIME] * len(ads)
-    by_owner = grouped(range(len(ads)), lambda index: classads.raw_string(ads[index], "unparse(Owner)"))
-    lines = deque(deque(line) for line in by_owner.values())
     strikes: Counter[str] = Counter()
 
-    def attempt(ad: Ad) -> T | Skip:
-        if strikes and strikes[shape_of(ad)] >= STRIKES:
+    def attempt(index: int) -> T | Skip:
+        if strikes and strikes[shape_of(ads[index])] >= STRIKES:
             return LIKE_OTHERS
         signal.setitimer(signal.ITIMER_PROF, seconds_each)  # whose signal ends the process
-        return work(ad)
+        return work(ads[index])
 
-    while lines and time.monotonic() < until:
-        child = Child(lambda index: attempt(ads[index]), lines, until)
+    children = [Child(attempt, lines, until) for lines in shared_out(ads)]
+    while children:
+        child = select.select(children, [], [])[0][0]
+        children.remove(child)
+        harm, lines = child.wait(), child.lines
         for turn in child.turns():  # repeat here what each turn did to the child's copy of the lines
             for result in turn:
                 results[lines[0].popleft()] = result
             next_owner(lines)
-        if not (harm := child.harm()):
-            break
-        results[child.index] = Skip(Reason.UNREADABLE, f"evaluating its expressions {harm}")
-        strikes[shape_of(ads[child.index])] += 1
-        lines[0].remove(child.index)
-        next_owner(lines)
+        if harm:
+            results[child.index] = Skip(Reason.UNREADABLE, f"evaluating its expressions {harm}")
+            strikes[shape_of(ads[child.index])] += 1
+            lines[0].remove(child.index)
+            next_owner(lines)
+            children.append(Child(attempt, lines, until))
     return results
 
 
-def next_owner(lines: deque[deque[int]]) -> None:
+def shared_out(ads: Sequence[Ad]) -> Iterator[Lines]:
+    """For each child, a line of jobs for each owner."""
+    children = min(MOST_CHILDREN, len(os.sched_getaffinity(0)), divide_up(len(ads), JOBS_FOR_A_CHILD))
+    for child in range(children):
+        share = range(child, len(ads), children)
+        yield deque(
+            map(deque, grouped(share, lambda index: classads.raw_string(ads[index], "unparse(Owner)")).values())
+        )
+
+
+def next_owner(lines: Lines) -> None:
     if line := lines.popleft():
         lines.append(line)
 
@@ -89,24 +105,28 @@ def shape_of(ad: Ad) -> str:
 
 
 class Child:
-    """A process that works through the lines of jobs, and sends back the results of each owner's turn."""
+    """A process that works through the lines of jobs, and writes down the results of each owner's turn."""
 
-    def __init__(self, work: Callable[[int], Any], lines: deque[deque[int]], until: float) -> None:
+    def __init__(self, work: Callable[[int], Any], lines: Lines, until: float) -> None:
         self.current = memoryview(mmap.mmap(-1, 8)).cast("q")
         self.current[0] = NO_JOB
-        reading, writing = os.pipe()
+        self.lines = lines
+        self.output = open(os.memfd_create("results"), "w+b")  # noqa: SIM115  Unlike a pipe, it is never full.
+        self.ended, alive = os.pipe()
         self.pid = os.fork()
         if not self.pid:
-            os.close(reading)
-            self.serve(work, lines, until, os.fdopen(writing, "wb"))
-        os.close(writing)
-        self.pipe = os.fdopen(reading, "rb")
+            self.serve(work, lines, until)
+        os.close(alive)
+
+    def fileno(self) -> int:
+        """For select(): a pipe that closes when the child ends."""
+        return self.ended
 
     @property
     def index(self) -> int:
         return self.current[0]
 
-    def serve(self, work: Callable[[int], Any], lines: deque[deque[int]], until: float, pipe: IO[bytes]) -> NoReturn:
+    def serve(self, work: Callable[[int], Any], lines: Lines, until: float) -> NoReturn:
         try:
             confine()
             while lines and (now := time.monotonic()) < until:
@@ -116,20 +136,22 @@ class Child:
                     turn.append(caught(work, self.index))
                 signal.setitimer(signal.ITIMER_PROF, 0)
                 self.current[0] = NO_JOB
-                pickle.dump(turn, pipe)
-                pipe.flush()
+                pickle.dump(turn, self.output)
+                self.output.flush()
                 next_owner(lines)
             os._exit(0)
         finally:
             os._exit(1)
 
     def turns(self) -> Iterator[list[Any]]:
-        with self.pipe, contextlib.suppress(EOFError, pickle.UnpicklingError):
+        with self.output, contextlib.suppress(EOFError):
+            self.output.seek(0)
             while True:
-                yield pickle.load(self.pipe)
+                yield pickle.load(self.output)
 
-    def harm(self) -> str | None:
+    def wait(self) -> str | None:
         """What the job that it died on did to it. None if it finished."""
+        os.close(self.ended)
         status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         if status and self.index == NO_JOB:
             raise CondorError(f"The process that evaluates jobs ended with status {status}. Is memory short?")
@@ -143,8 +165,13 @@ def caught(work: Callable[[int], T], index: int) -> T | Skip:
         return Skip(Reason.UNREADABLE, f"evaluating its expressions fails with {printable(repr(error))[:200]}")
 
 
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 def confine() -> None:
     gc.disable()
+    die_with_parent()
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     nowhere = os.open(os.devnull, os.O_WRONLY)  # for the C++ library's last words
     os.dup2(nowhere, 1)

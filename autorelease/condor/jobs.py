@@ -4,20 +4,22 @@ import math
 import re
 import sys
 from functools import cache
+from typing import Any
 
 from autorelease.condor import classads
 from autorelease.condor.classads import Ad, integer, raw_string, string
 from autorelease.condor.record import NO_RECORD, is_newer, read_record
 from autorelease.core.job import HELD, VANILLA, Job
 from autorelease.core.resource import MEMORY, Resource
-from autorelease.units import LARGEST_MB, parse_size
+from autorelease.units import LARGEST_MB, divide_up, parse_size
 
-COMMON = """
+USUAL = """
     ClusterId ProcId Owner JobStatus JobUniverse EnteredCurrentStatus Cmd DAGManJobId ImageSize_RAW LastRemoteHost
-    LastRemotePool RemoteHost NumHolds HoldReasonCode HoldReasonSubCode HoldReason LastHoldReasonCode
-    LastHoldReasonSubCode LastHoldReason WantAutorelease Managed TransformOnEvict FERMIHTC_AutoRelease
-    AutoreleaseRetries
+    NumHolds HoldReasonCode HoldReasonSubCode HoldReason LastHoldReasonCode LastHoldReasonSubCode LastHoldReason
 """.split()
+RARE = (
+    "LastRemotePool RemoteHost WantAutorelease Managed FERMIHTC_AutoRelease TransformOnEvict AutoreleaseRetries".split()
+)
 
 # Unquoted, `no` is the name of an attribute and so undefined. Whatever is not plainly a yes opts out.
 # The site snippets have this same text, so it has nothing that a configuration file would expand or unescape.
@@ -36,48 +38,85 @@ def attributes(resource: Resource) -> list[str]:
     """What read_job reads."""
     own = [resource.request, resource.provisioned, resource.usage, resource.usage_kb, resource.record]
     native = [f"{prefix}{resource.request}" for prefix in ("Retry", "Max", "TransformBody_")]
-    return [*COMMON, *own, resource.owner_cap, *native]
+    return [*USUAL, *RARE, *own, resource.owner_cap, *native]
+
+
+@cache
+def numbers(resource: Resource, hold: str) -> classads.Integers:
+    """The fields of a Job that are whole numbers."""
+
+    def mb(name: str, per_mb: int) -> str:
+        return f"{name} > 0 ? ceiling({name} < {LARGEST_MB * per_mb} ? {name} / {per_mb}.0 : {LARGEST_MB}) : 0"
+
+    return classads.Integers(
+        {
+            "cluster": "ClusterId",
+            "proc": "ProcId",
+            "universe": f"JobUniverse ?: {VANILLA}",
+            "since": "EnteredCurrentStatus",
+            "dag": "DAGManJobId > 0 ? DAGManJobId : 0",
+            "provisioned_mb": mb(resource.provisioned, resource.per_mb),
+            "usage_mb": mb(resource.usage_kb, 1024),
+            "rounded_usage_mb": mb(resource.usage, resource.per_mb),
+            "image_mb": mb("ImageSize_RAW", 1024),
+            "num_holds": "NumHolds",
+            "code": f"{hold}Code",
+            "subcode": f"{hold}SubCode",
+        }
+    )
+
+
+@cache
+def anything_rare(resource: Resource) -> str:
+    names = [*RARE, resource.record, resource.owner_cap]
+    return f'strcat({", ".join(f"unparse({name})" for name in names)}) != ""'
 
 
 def read_job(ad: Ad, resource: Resource = MEMORY) -> Job:
-    """What is often missing has a default in its expression, since the bindings are slow to return Undefined."""
+    """This runs for each of 100,000 jobs, so it makes few evaluations, and none that is slow to return Undefined."""
     status = integer(ad, "JobStatus")
     hold = "HoldReason" if status == HELD else "LastHoldReason"
-    rounded_usage_mb = megabytes(ad, f"{resource.usage} ?: 0", resource.per_mb)
-    has_record = classads.is_true(ad, f"isClassAd({resource.record})")
-    native_rungs = read_native_rungs(ad, resource)
+    fields: dict[str, Any] = numbers(resource, hold).of(ad)
+    fields["usage_mb"] = fields["usage_mb"] or fields["rounded_usage_mb"]
+    fields |= read_request(ad, resource)
+    if classads.is_true(ad, anything_rare(resource)):
+        fields |= read_rare(ad, resource)
     return Job(
-        cluster=integer(ad, "ClusterId"),
-        proc=integer(ad, "ProcId"),
-        owner=sys.intern(string(ad, "Owner")),
         status=status,
         resource=resource,
-        universe=integer(ad, "JobUniverse", VANILLA),
-        since=integer(ad, "EnteredCurrentStatus"),
+        owner=sys.intern(string(ad, "Owner")),
         executable=sys.intern(string(ad, "Cmd")),
-        dag=max(0, integer(ad, "DAGManJobId ?: 0")),
-        request_mb=megabytes(ad, resource.request, resource.per_mb),
-        request_seen=integer(ad, f"ceiling({resource.request})", -1),
-        request_moves=request_moves(ad, resource),
-        provisioned_mb=megabytes(ad, f"{resource.provisioned} ?: 0", resource.per_mb),
-        usage_mb=megabytes(ad, f"{resource.usage_kb} ?: 0", 1024) or rounded_usage_mb,
-        rounded_usage_mb=rounded_usage_mb,
-        image_mb=megabytes(ad, "ImageSize_RAW ?: 0", 1024),
-        host=sys.intern(string(ad, 'splitSlotName(LastRemoteHost ?: "")[1]')),
-        flocked=bool(raw_string(ad, 'LastRemotePool ?: ""')),
-        has_shadow=bool(raw_string(ad, "unparse(RemoteHost)")),
-        num_holds=integer(ad, "NumHolds ?: 0"),
-        code=integer(ad, f"{hold}Code ?: 0"),
-        subcode=integer(ad, f"{hold}SubCode ?: 0"),
+        host=sys.intern(string(ad, 'LastRemoteHost ?: ""').rpartition("@")[2]),
         message=sys.intern(string(ad, f'{hold} ?: ""')),
-        opted_out=not classads.is_true(ad, WANTED),
-        owner_cap_mb=read_owner_cap(ad, resource),
-        manager=f"its own retry_request_{resource.name}" if native_rungs is None else string(ad, MANAGER),
-        native_rungs=native_rungs or (),
-        native_retries=max(0, integer(ad, "AutoreleaseRetries ?: 0")) if resource == MEMORY else 0,
-        record=read_record(ad, resource.record) if has_record else NO_RECORD,
-        newer_record=has_record and is_newer(ad, resource.record),
+        **fields,
     )
+
+
+def read_request(ad: Ad, resource: Resource) -> dict[str, Any]:
+    request = resource.request
+    if (text := raw_string(ad, f"unparse({request})")).isdigit():
+        return {"request_mb": min(divide_up(int(text), resource.per_mb), LARGEST_MB), "request_seen": int(text)}
+    return {
+        "request_mb": megabytes(ad, request, resource.per_mb),
+        "request_seen": integer(ad, f"ceiling({request})", -1),
+        "request_moves": any(map(MOVES_WITH_EACH_RUN.search, classads.references(ad, request, own=True))),
+    }
+
+
+def read_rare(ad: Ad, resource: Resource) -> dict[str, Any]:
+    has_record = classads.is_true(ad, f"isClassAd({resource.record})")
+    native_rungs = read_native_rungs(ad, resource)
+    return {
+        "flocked": bool(raw_string(ad, 'LastRemotePool ?: ""')),
+        "has_shadow": bool(raw_string(ad, 'RemoteHost ?: ""')),
+        "opted_out": not classads.is_true(ad, WANTED),
+        "owner_cap_mb": read_owner_cap(ad, resource),
+        "manager": f"its own retry_request_{resource.name}" if native_rungs is None else string(ad, MANAGER),
+        "native_rungs": native_rungs or (),
+        "native_retries": max(0, integer(ad, "AutoreleaseRetries ?: 0")) if resource == MEMORY else 0,
+        "record": read_record(ad, resource.record) if has_record else NO_RECORD,
+        "newer_record": has_record and is_newer(ad, resource.record),
+    }
 
 
 def identify(ad: Ad) -> Job:
@@ -96,12 +135,6 @@ def megabytes(ad: Ad, text: str, per_mb: int = 1) -> int:
         return math.ceil(parse_size(amount) / (per_mb if amount.strip().isdigit() else 1))
     except ValueError:
         return 0
-
-
-def request_moves(ad: Ad, resource: Resource) -> bool:
-    if raw_string(ad, f"unparse({resource.request})").isdigit():
-        return False
-    return any(map(MOVES_WITH_EACH_RUN.search, classads.references(ad, resource.request, own=True)))
 
 
 def read_owner_cap(ad: Ad, resource: Resource) -> int | None:

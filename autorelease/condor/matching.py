@@ -6,7 +6,8 @@ then spares the same trial to every other job with none, whatever else differs b
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 from typing import NamedTuple
 
 from autorelease.condor import classads, expressions
@@ -15,12 +16,16 @@ from autorelease.condor.slots import Slot, Slots
 from autorelease.core.job import Basis
 from autorelease.core.probe import Room
 from autorelease.core.resource import RESOURCES, Resource
+from autorelease.units import LARGEST_MB
 
 MAX_REMEMBERED = 200_000  # refusals, at about 100 bytes each
 NEVER = range(0)
 REQUESTS = frozenset(resource.request.lower() for resource in RESOURCES)
 
-Refusals = dict[Slot, range]  # for each slot, the only sizes that some clause lets through
+
+class Refusals(NamedTuple):
+    always: set[Slot]
+    except_at: dict[Slot, range]  # the only sizes that are let through
 
 
 class Clause(NamedTuple):
@@ -34,7 +39,10 @@ class Matcher:
     def __init__(self, slots: Slots, resource: Resource) -> None:
         self.resource = resource
         self.names = slots.names
-        self.by_size = sorted(slots.slots, key=lambda slot: -slot.sizes[resource.in_slot])
+        self.slot_mb = {
+            slot: int(min(slot.sizes[resource.in_slot] / resource.per_mb, LARGEST_MB)) for slot in slots.slots
+        }
+        self.by_size = sorted(slots.slots, key=self.slot_mb.__getitem__, reverse=True)
         self.matching_reads = as_list(slots.job_names)
         self.echoed = as_list(slots.echoed_names)
         self.answers: dict[tuple[str, int, int], Room] = {}
@@ -82,28 +90,28 @@ class Search:
     def largest(self, wanted_mb: int) -> tuple[int, bool]:
         """The most that it could request, up to `wanted_mb`, and whether that is all that its largest slot has."""
         best_mb, is_largest = 0, False
-        for slot, slot_mb in self.slots_from(1):
+        for slot in self.worth_trying(self.known.values()):
+            slot_mb = self.matcher.slot_mb[slot]
             if min(wanted_mb, slot_mb) <= best_mb:
                 break
             if most_mb := self.most_in(slot, range(best_mb + 1, min(wanted_mb, slot_mb) + 1)):
                 best_mb, is_largest = most_mb, most_mb == slot_mb
         return best_mb, is_largest
 
-    def slots_from(self, least_mb: int) -> Iterator[tuple[Slot, int]]:
-        """Largest first, with their sizes."""
-        for slot in self.matcher.by_size:
-            slot_mb = int(slot.sizes[self.resource.in_slot] // self.resource.per_mb)
-            if slot_mb < least_mb:
-                return
-            yield slot, slot_mb
+    def worth_trying(self, known: Iterable[Refusals]) -> Iterator[Slot]:
+        """Largest first, without those that are known to refuse the job at any size."""
+        slots = iter(self.matcher.by_size)
+        for refusals in known:
+            slots = filterfalse(refusals.always.__contains__, slots)
+        return slots
 
     def most_in(self, slot: Slot, sizes: range) -> int:
         """The largest of `sizes` with which the job matches this slot, or 0."""
-        for refusals in self.known.values():
-            if slot in refusals and not (sizes := overlap(sizes, refusals[slot])):
+        for name, needed in self.needs:
+            if slot.sizes[name] < needed:
                 return 0
-        if any(slot.sizes[name] < needed for name, needed in self.needs):
-            return 0
+        for refusals in self.known.values():
+            sizes = overlap(sizes, refusals.except_at.get(slot, sizes))
         while sizes and (clause := self.refusing_clause(slot, sizes[-1])):
             sizes = overlap(sizes[:-1], self.learn(slot, clause, sizes[-1]))
         return sizes[-1] if sizes else 0
@@ -111,8 +119,10 @@ class Search:
     def asks_for_a_slot_of(self, had_mb: int) -> bool:
         """Whether the job's Requirements, sizes apart, accept some slot that is as large as this."""
         choices = [one for one in self.clauses if not REQUESTS & classads.references(self.job, one.text, own=True)]
-        for slot, _ in self.slots_from(had_mb):
-            if any(slot in self.known.get(clause, ()) for clause in choices) or not slot.can_be_judged:
+        for slot in self.worth_trying([self.known[clause] for clause in choices if clause in self.known]):
+            if self.matcher.slot_mb[slot] < had_mb:
+                break
+            if not slot.can_be_judged:
                 continue
             refusing = next((clause for clause in choices if not self.accepts(slot, clause, had_mb)), None)
             if refusing is None:
@@ -140,13 +150,16 @@ class Search:
             ground = Clause(as_list(classads.references(slot.ad, clause.text, own=False)), False)
         allowed = self.sizes_accepted(slot, clause, refused_mb)
         refusals = self.refusals_on(ground)
-        refusals[slot] = overlap(allowed, refusals.get(slot, allowed))
+        if allowed:
+            refusals.except_at[slot] = overlap(allowed, refusals.except_at.get(slot, allowed))
+        else:
+            refusals.always.add(slot)
         self.matcher.remembered += 1
         return allowed
 
     def sizes_accepted(self, slot: Slot, clause: Clause, refused_mb: int) -> range:
         """Those below some threshold, as with `Memory >= RequestMemory + 500`, or above one, as on a big machine."""
-        sizes = range(int(slot.sizes[self.resource.in_slot] // self.resource.per_mb) + 1)
+        sizes = range(self.matcher.slot_mb[slot] + 1)
         if refused_mb > 1 and self.accepts(slot, clause, 1):
             return sizes[: bisect_left(sizes, True, 1, refused_mb, key=lambda mb: not self.accepts(slot, clause, mb))]
         if refused_mb < sizes[-1] and self.accepts(slot, clause, sizes[-1]):
@@ -161,7 +174,7 @@ class Search:
                 matcher.slot_grounds.append(ground)
             self.job[self.resource.request] = 1
             values = classads.sources_read(self.job, f"{{{ground.text}, {matcher.echoed}}}")
-            self.known[ground] = matcher.refusals.setdefault(ground, {}).setdefault(values, {})
+            self.known[ground] = matcher.refusals.setdefault(ground, {}).setdefault(values, Refusals(set(), {}))
         return self.known[ground]
 
 

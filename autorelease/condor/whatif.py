@@ -83,10 +83,12 @@ class AdProbe:
         return hides
 
     def request_is_steady(self) -> bool:
-        guarded = (self.resource.request, "NumHolds", "HoldReasonCode")
-        if classads.raw_string(self.ad, "strcat(unparse({}), unparse({}), unparse({}))".format(*guarded)).isdigit():
+        request = self.resource.request
+        if classads.raw_string(
+            self.ad, f"strcat(unparse({request}), unparse(NumHolds), unparse(HoldReasonCode))"
+        ).isdigit():
             return True
-        text = 'strcat(unparse({0}), ceiling({0}) ?: "", {1} ?: "", {2} ?: "")'.format(*guarded)
+        text = f'strcat(ceiling({request}) ?: "", NumHolds ?: "", HoldReasonCode ?: "")'
         now = self.around.now
         return not self.foreign_calls(text) and self.value_at(text, now) == self.value_at(text, now + 2)
 

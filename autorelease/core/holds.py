@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from autorelease.core.job import Job
@@ -113,6 +114,7 @@ def says(pattern: str, message: str) -> bool:
     return re.search(pattern, message, re.IGNORECASE) is not None
 
 
+@lru_cache(maxsize=1024)
 def figure(pattern: re.Pattern[str], message: str) -> int:
     match = pattern.search(message)
     return min(int(match[1]), LARGEST_MB) if match else 0
