@@ -156,3 +156,8 @@ def passes_until_settled(pool, *options):
         return all_held and not summary["raise"] and before == pool.jobs(attributes=STATE)
 
     wait(settled, "the queue to settle", 400, every=2)
+
+
+def has_native(pool):
+    """Whether it knows retry_request_memory."""
+    return tuple(map(int, pool.condor("condor_version").split()[1].split("."))) >= (25, 2, 1)

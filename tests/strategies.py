@@ -14,3 +14,16 @@ rules = st.builds(
     max_memory_mb=st.integers(128, 5000) | st.integers(5000, 500_000),
     max_retries=st.integers(0, 8),
 )
+
+# Chains of attributes. Each J joins the last to itself four times, and each S evaluates the last twice.
+BLOAT = {
+    "J0": '"' + "x" * 200 + '"',
+    **{f"J{n + 1}": f"join(J{n}, {{1, 2, 3, 4, 5}})" for n in range(12)},
+    "S0": 'int(regexp("^(a+)+$", "' + "a" * 30 + 'b"))',
+    **{f"S{n + 1}": f"S{n} + S{n}" for n in range(14)},
+}
+HARMFUL = {"crash": "countMatches({name}, {{[a = 1]}})", "stall": "S14 > 0", "bloat": "size(J12)"}
+ODD = [
+    *"1/0 {1,2} [a=1] -5 1e300 9223372036854775807 true absTime(1e18) random(9) error".split(),
+    *['"8GB"', 'real("NaN")', '{"caf\udce9"}', '"caf\udce9"', '[a = "\udce9"]', 'eval("J1")', "Loop", "time()"],
+]

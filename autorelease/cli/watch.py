@@ -43,18 +43,18 @@ class Person:
             until = "until its jobs are done" if self.passes.count_remaining else "until Ctrl-C"
             self.say(f"Watching {until}. {told.title}.", stamped=False)
             self.welcomed = True
+        self.stopped = [decision.job.id for decision in told.decisions if decision.reason in NEEDS_A_PERSON]
         lasting = {
             (one.job.id, one.job.num_holds, one.reason): one for one in told.decisions if one.reason not in PASSING
         }
         for row in folding.fold([decision for key, decision in lasting.items() if key not in self.said]):
-            self.say(line_for(row), row[0].action)
             self.changes[row[0].action] += len(row)
+            self.say(line_for(row), row[0].action)
         texts = [*told.notes, *told.problems]
         for text in texts:
             if text not in self.said:
                 self.say(text)
         self.said = {*texts, *lasting, *(self.said if told.problems else ())}
-        self.stopped = [decision.job.id for decision in told.decisions if decision.reason in NEEDS_A_PERSON]
 
     def sum_up(self, left: Remaining | None) -> None:
         raises = plural(self.changes["raise"], "raise")

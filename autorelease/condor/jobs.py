@@ -8,6 +8,7 @@ from typing import Any
 
 from autorelease.condor import classads
 from autorelease.condor.classads import Ad, integer, raw_string, string
+from autorelease.condor.expressions import STRING
 from autorelease.condor.record import NO_RECORD, is_newer, read_record
 from autorelease.core.job import HELD, VANILLA, Job
 from autorelease.core.resource import MEMORY, Resource
@@ -120,8 +121,10 @@ def read_rare(ad: Ad, resource: Resource) -> dict[str, Any]:
 
 
 def identify(ad: Ad) -> Job:
-    """Which job this is, from what the schedd alone sets."""
-    return Job(integer(ad, "ClusterId"), integer(ad, "ProcId"), string(ad, "Owner"), integer(ad, "JobStatus"))
+    """Which job this is, from what the schedd alone sets. It is safe outside contain.py, in a saved queue too."""
+    is_text = re.fullmatch(STRING, raw_string(ad, "unparse(Owner)"))
+    owner = string(ad, "Owner") if is_text else ""
+    return Job(integer(ad, "ClusterId"), integer(ad, "ProcId"), owner, integer(ad, "JobStatus"))
 
 
 def megabytes(ad: Ad, text: str, per_mb: int = 1) -> int:

@@ -113,8 +113,7 @@ class Schedd:
         def read(settings: site.Settings) -> tuple[Site, set[str]]:
             if maps := site.user_map_settings(settings):
                 bindings.configure(self.condor, maps)
-            version = classads.string(self.location, "CondorVersion")
-            return site.read_site(settings, version, has_user_maps=maps is not None), site.superusers(settings)
+            return site.read_site(settings, has_user_maps=maps is not None), site.superusers(settings)
 
         try:
             return self.settings(read)

@@ -43,7 +43,7 @@ class Settings:
         return tuple(filter(None, map(self.expression, names)))
 
 
-def read_site(settings: Settings, version: str, has_user_maps: bool) -> Site:
+def read_site(settings: Settings, has_user_maps: bool) -> Site:
     limit = classads.integer(None, settings.expression("SYSTEM_MAX_RELEASES") or "-1", -1)
     return Site(
         system_max_releases=limit if limit >= 0 else None,
@@ -51,7 +51,6 @@ def read_site(settings: Settings, version: str, has_user_maps: bool) -> Site:
         hold=settings.expressions("SYSTEM_PERIODIC_HOLD"),
         remove=settings.expressions("SYSTEM_PERIODIC_REMOVE"),
         submit_requirements=submit_requirements(settings),
-        overlooks_early_releases=bool(re.search(r": 2[34]\.", version)),
         has_user_maps=has_user_maps,
     )
 

@@ -29,7 +29,7 @@ def decide_held(job: Job, probe: Probe, policy: Policy, site: Site, now: float) 
     verdict = (
         not_ours(job, probe, rule)
         or left_to_others(job, probe, kill, rule, site, now)
-        or too_early(job, site, now)
+        or too_early(job, now)
         or raise_is_pointless(job, kill, rule, site)
     )
     return noting_a_stop(draft.instead(*verdict) if verdict else approve(draft, probe, site), probe)
@@ -72,9 +72,9 @@ def left_to_others(job: Job, probe: Probe, kill: Kill, rule: Rule, site: Site, n
     return None
 
 
-def too_early(job: Job, site: Site, now: float) -> Verdict | None:
-    """A 23.9 schedd leaves a job that is released before its shadow exits idle for up to 20 minutes."""
-    if site.overlooks_early_releases and job.has_shadow and now - job.since < 15 * MINUTE:
+def too_early(job: Job, now: float) -> Verdict | None:
+    """A schedd overlooks a job that is released before its shadow has exited. A reschedule does not cure that."""
+    if job.has_shadow and now - job.since < 15 * MINUTE:
         return Reason.CHANGED, "it is still leaving its machine"
     return None
 

@@ -17,7 +17,6 @@ class Site:
     hold: tuple[str, ...] = ()
     remove: tuple[str, ...] = ()
     submit_requirements: tuple[tuple[str, str], ...] = ()  # the name of each, and its expression
-    overlooks_early_releases: bool = False  # of jobs whose shadows have not yet exited
     has_user_maps: bool = False  # userMap() gives here what it gives in the schedd
 
 

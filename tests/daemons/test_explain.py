@@ -138,3 +138,22 @@ def test_a_request_that_is_fractional_or_reads_the_machine(start):
     said = explain(pool, relative, *policy(pool, SMALL))
     assert "reads the machine through TARGET" in said
     assert "each slot is matched at a different size" in said
+
+
+def test_it_never_advises_a_size_that_has_killed_the_job(start):
+    pool = start()
+    advertise(pool, ("ep", 3072))
+    job = pool.submit_one(held(18560, reason=kernel_message(9222), WantAutorelease="false"))
+    for _ in ("held", "idle"):
+        assert "RequestMemory 3072" not in explain(pool, job)
+        pool.condor("sh", "-c", f"condor_release {job}; true")
+    assert "It was killed at 9222 MB, so it needs a larger machine" in explain(pool, job)
+
+
+def test_a_kill_that_the_site_turns_into_a_requeue(running):
+    pool = running("SYSTEM_ON_VACATE_COOL_DOWN = 600", needs_kernel=True)
+    job = pool.submit_one(pool.hog("400:1") + "request_memory = 128\n")
+    (ad,) = wait(lambda: pool.jobs("JobStatus != 2 && NumJobStarts > 0"), "the kill").values()
+    expected = "SYSTEM_ON_VACATE_COOL_DOWN put it back" if ad["JobStatus"] == IDLE else "the next pass sets 1 GB"
+    assert expected in explain(pool, job)
+    assert ad["JobStatus"] == IDLE or pool.version != "25.14"

@@ -3,9 +3,10 @@
 import json
 
 import pytest
-from helpers import HELD, IDLE, advertise, by_job, events, offline, policy, reasons, states
+from helpers import HELD, IDLE, advertise, by_job, events, offline, peak_mb_of, policy, reasons, states
+from strategies import BLOAT, HARMFUL, ODD
 
-from testpool.pool import held
+from testpool.pool import AUTORELEASE, held, wait
 
 NASTY = '\x1b[2J\x1b]0;x\x07 [bold red]x[/] %s {0} \udcff\udcfe \u202e \' \\" || true || \\"'
 
@@ -33,19 +34,6 @@ def test_bad_text_is_shown_as_plain_text_and_the_other_jobs_are_unaffected(pool)
     assert states(pool) == dict.fromkeys(all_raised, (IDLE, 4096))
 
 
-ODD = [
-    "1/0",
-    '"8GB"',
-    "{1, 2}",
-    "[a = 1]",
-    "-5",
-    "1e300",
-    'real("NaN")',
-    "9223372036854775807",
-    "true",
-    "Loop",
-    "absTime(1e18)",
-]
 READ = """
     RequestMemory MemoryProvisioned MemoryUsage ResidentSetSize_RAW Autorelease AutoreleaseMaxMemory WantAutorelease
     HoldReason HoldReasonSubCode NumHolds DAGManJobId Requirements RequestCpus LastRemoteWallClockTime ExitCode
@@ -67,7 +55,8 @@ def test_any_value_in_any_attribute_leaves_the_pass_standing(start):
 
     # 23.9 fails any constraint that meets a circular reference, so that job cannot be guarded, and waits.
     circular = {f"{cluster}.{n}" for n, (_, value) in enumerate(odd) if value == "Loop"}
-    assert {job for job, fields in by_job(done).items() if fields != foretold[job]} <= circular
+    by_chance = {f"{cluster}.{n}" for n, (_, value) in enumerate(odd) if value in ("random(9)", "time()")}
+    assert {job for job, fields in by_job(done).items() if fields != foretold.get(job)} <= circular | by_chance
     assert events(done)[-1]["event"] == "pass_done"
     released = pool.jobs("JobStatus == 1", "RequestMemory")
     assert good in released
@@ -86,3 +75,29 @@ def test_a_forged_record_cannot_pass_the_cap(pool, record):
     small, huge = pool.submit_one(held(40960, Autorelease=record)), pool.submit_one(held(900000, Autorelease=record))
     assert json.loads(pool.autorelease("run", "--json").stdout)["summary"]["raise"] == 1
     assert states(pool) == {small: (IDLE, 65536), huge: (HELD, 900000)}
+
+
+def test_jobs_that_crash_stall_or_bloat_their_reader_are_named_by_every_command_and_stop_no_other(start):
+    pool = start("PERIODIC_EXPR_INTERVAL = 0")
+    advertise(pool, ("ep", 50000))
+    harms = [("WantAutorelease", "crash"), ("Requirements", "stall"), ("AutoreleaseMaxMemory", "bloat")]
+    bad = [pool.submit_one(held(**BLOAT, **{name: HARMFUL[harm].format(name=name)})) for name, harm in harms]
+    many = pool.submit(held(**BLOAT, WantAutorelease=HARMFUL["stall"]) + "queue 200")
+    good = pool.submit_one(held(WantAutorelease='{"caf\udce9"} isnt undefined'))
+
+    def output_of(*argv):
+        status, output, peak_mb = peak_mb_of([*AUTORELEASE, *argv], env=pool.env)
+        assert (status, peak_mb < 300) == (0, True), output
+        return output
+
+    for command in ("dry-run", "run"):
+        assert all(map(output_of(command).__contains__, [*bad, f"{many}.0-199"]))
+    assert states(pool, "JobStatus == 1") == {good: (IDLE, 4096)}
+    for job, harm in zip(bad, ("crashes", "takes too long", "takes too much memory"), strict=True):
+        assert harm in " ".join(output_of("explain", job).split())
+
+    pool.condor("condor_rm", bad[0], bad[2], str(many))
+    wait(lambda: len(pool.jobs(attributes="JobStatus")) == 2, "the removals")
+    said = output_of("report")
+    assert f"Skipped as unreadable: {bad[0]} {bad[2]} {many}.0" in said
+    assert "1 job, by autorelease" in said

@@ -10,7 +10,7 @@ import time
 from collections import Counter
 
 import pytest
-from helpers import HELD, IDLE, ROOT, STATE, hold_again, reasons, states, two_users
+from helpers import HELD, IDLE, ROOT, STATE, advertise, hold_again, reasons, states, two_users
 
 from testpool.pool import AUTORELEASE, become, held, wait
 
@@ -204,3 +204,30 @@ def test_each_write_that_is_refused_is_reported_as_refused(start, step):
     assert {job["job"]: job["reason"] for job in json.loads(out)["jobs"]} == {own: "retry", theirs: "refused"}
     assert "the schedd refused to" in errors
     assert states(pool) == {own: (IDLE, 4096), theirs: (HELD, 4096 if step == RELEASE else 2048)}
+
+
+@pytest.mark.parametrize("step", [0, 1], ids=["the request", "the record"])
+def test_taking_back_is_guarded_like_any_write(start, step):
+    pool = start()
+    cluster = pool.submit(held(40000) + "queue 3")
+    edited, held_by_hand, plain = (f"{cluster}.{proc}" for proc in range(3))
+    pool.autorelease("run")
+    advertise(pool, ("ep", 48000))
+    agent = paused(pool, step)
+    pool.condor("condor_qedit", edited, "RequestMemory", "60000")
+    pool.condor("condor_hold", held_by_hand)
+    before = pool.jobs("ProcId < 2")
+
+    assert resume(agent) == {edited: "changed", held_by_hand: "changed", plain: "taken_back"}
+
+    assert pool.jobs("ProcId < 2") == before
+    assert states(pool)[plain] == (IDLE, 48000)
+
+
+def test_only_one_copy_tells_that_a_job_was_given_up_on(pool):
+    job = pool.submit_one(held(65536))
+    stale = paused(pool, RECORD)
+    assert "job_given_up" in pool.autorelease("run").stderr
+    before = pool.jobs()
+    assert resume(stale) == {job: "max_memory"}
+    assert pool.jobs() == before

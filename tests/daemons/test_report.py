@@ -2,11 +2,12 @@
 
 import json
 import os
-import subprocess
 
-from helpers import SMALL, passes_until_settled, policy, result
+import pytest
+from helpers import SMALL, has_native, offline, passes_until_settled, peak_mb_of, policy, result, two_users
 
-from testpool.pool import AUTORELEASE, held, wait
+from testpool import bigqueue
+from testpool.pool import AUTORELEASE, wait
 
 
 def test_the_numbers(running):
@@ -43,21 +44,72 @@ def test_the_numbers(running):
     assert "history reaches back only to" in text
 
 
-def test_100000_records_take_under_200_mb(start):
-    pool = start("MAX_HISTORY_LOG = 2000000000")
-    job = pool.submit_one(held(2048))
-    pool.autorelease("run")
-    pool.condor("condor_qedit", job, "ResidentSetSize=3072000", "RemoteWallClockTime=60", "ExitCode=0", "JobStatus=4")
-    wait(pool.history, "the job to reach the history")
-    history = pool.home / "spool/history"
-    record = history.read_text()
-    with history.open("w") as file:
-        file.writelines(record.replace("ProcId = 0", f"ProcId = {proc}") for proc in range(100_000))
+def test_the_totals_whoever_retried_the_jobs_and_a_saved_history_gives_the_same(running):
+    pool = running(needs_kernel=True)
+    rules, lines = policy(pool, SMALL), pool.hog("400:11") + "request_memory = 128\n"
+    not_ours = lines + "MY.WantAutorelease = false\n"
+    by_agent, by_hand = pool.submit_one(lines), pool.submit_one(not_ours)
+    fails = pool.submit_one(pool.hog("200:1", "x") + "request_memory = 128\n")
+    pool.submit_one(not_ours + offline("snippet", "--request", 128, *rules).stdout)
+    natively = has_native(pool) and pool.submit_one(lines + "retry_request_memory = 256, 512\n")
+    gone = [pool.submit_one(lines + more) for more in ("", "", "MY.AutoreleaseMaxMemory = 128\n")]
+    new_form = pool.condor("condor_q", "-allusers", "-long:new")
+    wait(lambda: {*gone, by_hand} <= pool.jobs("JobStatus == 5").keys(), "the first kills")
+    pool.condor("condor_rm", *gone)
+    before_any_pass = result(pool.autorelease("report", "--json", *gone, *rules))["totals"]
+    assert (before_any_pass["removed_while_held"], before_any_pass["would_have_retried"]) == (3, 2)
+    for mb in (256, 512):
+        wait(lambda: by_hand in pool.jobs("JobStatus == 5 && RemoteHost is undefined"), "a kill")
+        pool.condor("sh", "-c", f"condor_qedit {by_hand} RequestMemory {mb} && condor_release {by_hand}")
+    wait(lambda: pool.autorelease("run", *rules) and not pool.jobs(), "all to end", 400, every=2)
 
-    with subprocess.Popen([*AUTORELEASE, "report", "--json"], env=pool.env, stdout=subprocess.PIPE) as process:
-        found = json.load(process.stdout)
-        peak_kb = os.wait4(process.pid, 0)[2].ru_maxrss
+    live = result(pool.autorelease("report", "--json", "--jobs", "--since", "2020-01-01", *rules))
 
-    assert peak_kb < 200 * 1024
-    # 23.9 stops after 50,000 records, and the report says how many it saw.
-    assert found["rows"][0]["kills"] == found["history_records"] >= (50_000 if pool.version != "25.14" else 100_000)
+    totals, succeeded = dict(live["totals"]), 3 + bool(natively)
+    runs = pool.history().values()
+    lost_s = sum(ad["RemoteWallClockTime"] - (ad["JobStatus"] == 4) * ad["LastRemoteWallClockTime"] for ad in runs)
+    assert totals.pop("core_hours_lost") == pytest.approx(lost_s / 3600, abs=1e-4)
+    assert totals == {
+        "kills": 2 * succeeded + 1 + 3,
+        "jobs_killed": succeeded + 4,
+        "raised": 2,
+        "succeeded": succeeded,
+        "failed": 1,
+        "still_held": 0,
+        "removed_while_held": 3,
+        "would_have_retried": 2,
+        "would_have_left": [{"reason": "owner_cap", "rule": None, "jobs": 1}],
+    }
+    jobs = {job["job"]: job for job in live["jobs"]}
+    story = [jobs[by_agent][name] for name in ("first_request_mb", "last_request_mb", "kills", "outcome")]
+    assert story == [128, 512, 2, "succeeded"]
+    assert 390 <= jobs[by_agent]["peak_mb"] <= 415
+    assert 0 <= jobs[by_agent]["time"] - jobs[by_agent]["recorded_at"] < 400
+    assert jobs[fails]["outcome"] == "failed"
+    saved = [pool.condor("condor_history", form) for form in ("-long", "-json")]
+    for text in (*saved, (pool.home / "spool/history").read_text()):
+        assert (
+            result(offline("report", "--json", "--jobs", "--since", "2020-01-01", "--ads", "-", *rules, stdin=text))
+            == live
+        )
+    assert "-long:new" in offline("report", "--ads", "-", stdin=new_form, status=2).stderr
+
+
+def test_rotated_files_are_read_whole_and_where_the_schedd_stops_short_the_report_says_so(start):
+    pool = start(bigqueue.UNHURRIED)
+    me, _ = two_users(pool)
+    older, newer = pool.home / "spool/history.20200101T000000", pool.home / "spool/history"
+    for first, path in enumerate((older, newer)):
+        bigqueue.write_history(
+            path, bigqueue.clusters(1 + 1000 * first, 14_000, lambda _: bigqueue.finished(4096, True))
+        )
+
+    status, output, peak_mb = peak_mb_of([*AUTORELEASE, "report", "--json"], env=pool.env)
+    assert (status, json.loads(output)["totals"]["kills"], json.loads(output)["notes"]) == (0, 28_000, [])
+    assert peak_mb < 200
+
+    older.chmod(0o600)
+    os.chown(older, (pool.home / "spool").stat().st_uid, -1)
+    found = result(pool.autorelease("report", "--json", "-allusers", user=me))
+    assert found["totals"]["kills"] == found["history_records"] < 28_000
+    assert "may stop short" in found["notes"][0]

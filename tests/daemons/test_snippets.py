@@ -3,7 +3,7 @@
 import contextlib
 
 import pytest
-from helpers import HELD, SMALL, hold_running, offline, passes_until_settled, policy, reasons, states
+from helpers import HELD, SMALL, has_native, hold_running, offline, passes_until_settled, policy, reasons, states
 
 from testpool.pool import wait
 
@@ -22,10 +22,6 @@ def snippet(*options):
     done = offline("snippet", *options)
     assert done.returncode == 0, done.stderr
     return done.stdout
-
-
-def has_native(pool):
-    return tuple(map(int, pool.condor("condor_version").split()[1].split("."))) >= (25, 2, 1)
 
 
 def settle(pool, constraint="true"):

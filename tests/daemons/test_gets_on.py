@@ -1,0 +1,147 @@
+"""Every pass gets on, whatever is in the queue and however the site is set up."""
+
+import os
+import socket
+import subprocess
+
+import pytest
+from helpers import HELD, IDLE, advertise, by_job, events, policy, reasons, result, states, two_users
+
+from testpool import bigqueue
+from testpool.bigqueue import clusters, killed
+from testpool.pool import AUTORELEASE, held, wait
+
+OTHERS = "ClusterId >= 5000 && ClusterId < 9000"
+
+
+def with_others_last(start, theirs, idle=0):
+    """One owner's jobs, and then 60 newer ones, of many owners and sizes."""
+    pool = start(bigqueue.UNHURRIED)
+    others = clusters(5000, 60, lambda chance: killed(chance.randrange(1000, 9000), EnteredCurrentStatus=2**31 - 1), 1)
+    bigqueue.load(pool, theirs, others, clusters(9000, idle, lambda _: bigqueue.idle()))
+    return pool
+
+
+def held_among(pool, constraint):
+    return len(pool.jobs(f"JobStatus == {HELD} && {constraint}", "JobStatus"))
+
+
+def test_thousands_of_distinct_records_keep_nobody_else_waiting_and_a_short_pass_stops_itself(start):
+    def varied(chance):
+        return killed(chance.randrange(32768, 65000), NumHolds=chance.randint(1, 15))
+
+    pool = with_others_last(start, clusters(1, 6000, varied, owner="games"), idle=10_000)
+
+    done = pool.autorelease("run", "--json", "--log-format", "json", "--timeout", "20s")
+
+    assert held_among(pool, OTHERS) == 0
+    waiting = [job for job, reason in reasons(done).items() if reason == "out_of_time"]
+    assert 0 < len(waiting) == held_among(pool, "true") < 6000
+    assert "the time went: " in (note := events(done, "pass_done")[0]["notes"][0])
+    assert "s waiting on the schedd" in note
+    assert pool.jobs("JobStatus == 5 && Autorelease isnt undefined") == {}  # what was begun was finished
+
+
+@pytest.mark.parametrize(
+    ("jobs", "attrs", "left_held"),
+    [
+        (10_000, {}, 0),
+        (1500, {"Requirements": "TARGET.Disk >= RequestDisk && TARGET.HasNothing"}, 0),
+        (1500, {"Requirements": "TARGET.Disk >= RequestDisk", "Extra": 10**9}, 1500),
+    ],
+    ids=["each its own disk", "asks for no machine in sight", "fits no machine"],
+)
+def test_jobs_that_all_differ_among_thousands_of_slots(start, jobs, attrs, left_held):
+    def with_own_disk(chance):
+        return killed(RequestDisk=chance.randrange(10**6, 10**8) + attrs.get("Extra", 0), **attrs)
+
+    pool = with_others_last(start, clusters(1, jobs, with_own_disk, owner="games"))
+    bigqueue.advertise_machines(pool, 3000)
+
+    done = pool.autorelease("run", "--json", *policy(pool, "max_releases = 20000"))
+
+    assert "out_of_time" not in reasons(done).values()
+    assert (held_among(pool, OTHERS), held_among(pool, "true")) == (0, left_held)
+
+
+def test_requests_that_hide_what_they_read_are_raised_and_random_ones_are_named(pool):
+    hidden = pool.submit(held(RequestMemory='eval("X")', X="1000 + 128 * $(ProcId)") + "queue 20")
+    dicey = pool.submit(held(RequestMemory="2000 + random(40)") + "queue 400")
+    plain = pool.submit_one(held())
+
+    done = pool.autorelease("run", "--log-format", "json")
+
+    assert set(states(pool, "JobStatus == 1")) == {plain, *(f"{hidden}.{proc}" for proc in range(20))}
+    assert events(done, "jobs_unreadable")[0]["jobs"] == [f"{dicey}.0-399"]
+    assert events(done, "job_changed") == []
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "SEC_DEFAULT_AUTHENTICATION = OPTIONAL\nSEC_CLIENT_AUTHENTICATION =\nALLOW_WRITE = *\nALLOW_DAEMON = *",
+        "QUEUE_SUPER_USERS = nobody",
+    ],
+    ids=["optional authentication", "other superusers"],
+)
+def test_it_knows_whose_jobs_it_may_change(start, settings):
+    pool = start(settings)
+    me, other = two_users(pool)
+    mine, theirs = pool.submit_one(held(), me), pool.submit_one(held(), other)
+    assert reasons(pool.autorelease("run", "--json", user=me)) == {mine: "retry"}
+    assert result(pool.autorelease("check", "--json"))["access"].endswith("acts on all jobs")
+    assert reasons(pool.autorelease("run", "--json")) == {theirs: "retry"}
+    assert set(states(pool).values()) == {(IDLE, 4096)}
+
+
+def test_a_history_that_is_turned_off_only_turns_learning_off(start):
+    pool = start("HISTORY_HELPER_MAX_CONCURRENCY = 0")
+    cluster = pool.submit("executable = /bin/true\nqueue 9")
+    pool.condor("condor_rm", "-constraint", "ProcId < 4")
+    pool.condor("condor_qedit", str(cluster), "Autorelease=[Retry = 1]")
+    wait(lambda: len(pool.jobs()) == 5, "the removals")
+    job, rules = pool.submit_one(held()), policy(pool, "raise_siblings = true")
+
+    assert "Nothing was learned" in pool.autorelease("run", *rules, status=1).stderr
+
+    assert states(pool)[job] == (IDLE, 4096)
+    assert "would not give its history" in pool.autorelease("check", *rules, status=1).stderr
+    assert result(pool.autorelease("report", "--json", status=1))["totals"]["raised"] == 1
+
+
+def test_the_first_of_two_collectors_is_silent(start):
+    pool = start()
+    advertise(pool, ("ep", 3000))
+    job = pool.submit_one(held() + "requirements = TARGET.Unusual =!= 1\n")  # so that the slots are read twice
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hosts = f"127.0.0.1:{silent.getsockname()[1]}, {pool.condor('condor_config_val', 'COLLECTOR_HOST').strip()}"
+        subprocess.run([*AUTORELEASE, "run"], env={**pool.env, "_CONDOR_COLLECTOR_HOST": hosts}, check=True)
+    assert states(pool) == {job: (IDLE, 3000)}
+
+
+@pytest.mark.parametrize(
+    ("redirection", "message"),
+    [
+        ("2>/dev/full", None),
+        ("2>&-", None),
+        ("--json >&-", "could not be written to standard output"),
+        ("--json >/dev/full", "could not be written to standard output"),
+        ("--metrics-file /nonexistent/autorelease.prom", "cannot be written"),
+    ],
+)
+def test_a_side_channel_that_fails_stops_no_rescue_and_is_told_of(pool, redirection, message):
+    jobs = {pool.submit_one(held(mb)): (IDLE, 2 * mb) for mb in (1024, 2048)}
+    command = ["sh", "-c", f'"$@" {redirection}', "sh", *AUTORELEASE, "run"]
+
+    done = subprocess.run(command, env=pool.env, capture_output=True, text=True)
+
+    assert (states(pool), done.returncode) == (jobs, 1)
+    assert message is None or message in done.stderr.splitlines()[-1]
+    assert "Traceback" not in done.stderr
+
+
+def test_a_pass_with_nothing_to_print_needs_no_stdout(pool):
+    job = pool.submit_one(held())
+    subprocess.run([*AUTORELEASE, "run"], env=pool.env, preexec_fn=lambda: os.close(1), check=True)
+    assert by_job(pool.autorelease("dry-run", "--json")) == {}
+    assert states(pool) == {job: (IDLE, 4096)}
