@@ -4,10 +4,12 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from fractions import Fraction
+from statistics import fmean
 
 from autorelease.advice.accounts import Account, Accounts, Trouble
 from autorelease.condor.queue import Queue
 from autorelease.core.decision import RAISES, Reason
+from autorelease.core.learn import NEWEST, Sibling, learn, part_lost_to_a_kill
 from autorelease.core.past import Need
 from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY
@@ -18,6 +20,7 @@ from autorelease.units import HOUR, LARGEST_MB, STEP_MB, divide_up
 COVERED = 95  # percent of jobs that the suggested request would have fitted
 HEADROOM = Fraction(11, 10)
 FAR_UNDER = 0.75  # of its request, for a program to count as asking too much
+WORTH_A_LADDER = 10  # percent saved
 FINISHED = ("succeeded", "failed", "removed", "removed_while_held")
 
 
@@ -59,6 +62,8 @@ class Row:
     max_need_mb: int | None = None
     histogram: list[dict[str, int]] = field(default_factory=list)
     request_memory_mb: int | None = None  # the one size that suits nearly all
+    ladder_mb: list[int] = field(default_factory=list)  # a first request and its retries, where that reserves less
+    ladder_saves_percent: int | None = None  # of what the one size would reserve
 
 
 @dataclass
@@ -91,6 +96,7 @@ class Program:
 
     troubled: list[tuple[Account, Trouble]] = field(default_factory=list)
     needs: Counter[Need] = field(default_factory=Counter)  # of those that succeeded
+    successful_s: float = 0
     hours: dict[int, float] = field(default_factory=lambda: defaultdict(float))  # of the measured, by request
 
     def add(self, account: Account) -> None:
@@ -98,6 +104,7 @@ class Program:
             self.troubled.append((account, account.trouble))
         if account.outcome == "succeeded":
             self.needs[account.need] += 1
+            self.successful_s += account.run_s
         if account.need.peak_mb:
             self.hours[account.request_mb] += account.run_s / HOUR
 
@@ -113,8 +120,9 @@ def make_report(queue: Queue, policy: Policy, selection: str, since: int) -> tup
             records += account.outcome in FINISHED and account.resource == MEMORY
     except CondorError as error:
         problems.append(f"The report is incomplete. {error}")
+    cap_mb = max(rule.max_memory_mb for rule in (*policy.rules, policy.default))
     troubled = [pair for program in programs.values() for pair in program.troubled]
-    rows = [row_of(Row(*key), program) for key, program in programs.items() if program.troubled]
+    rows = [row_of(Row(*key), program, cap_mb) for key, program in programs.items() if program.troubled]
     spare = (over_request(*key[:2], program) for key, program in programs.items() if key[2] == MEMORY.name)
     history = accounts.history
     report = Report(
@@ -158,7 +166,7 @@ def hours_lost(troubled: list[tuple[Account, Trouble]]) -> float:
     return round(math.fsum(trouble.core_hours_lost for _, trouble in troubled), 4)
 
 
-def row_of(row: Row, program: Program) -> Row:
+def row_of(row: Row, program: Program, cap_mb: int) -> Row:
     outcomes = Counter(account.outcome for account, _ in program.troubled)
     troubles = [trouble for _, trouble in program.troubled]
     row.raised, row.kills = sum(one.raised for one in troubles), sum(one.kills for one in troubles)
@@ -174,8 +182,28 @@ def row_of(row: Row, program: Program) -> Row:
         bins = Counter[int]()
         for mb, jobs in known.items():
             bins[max(STEP_MB, 1 << (mb - 1).bit_length())] += jobs
+        if row.resource == MEMORY.name and row.request_memory_mb:
+            row.ladder_mb, row.ladder_saves_percent = ladder_for(program, known, row.request_memory_mb, cap_mb)
         row.histogram = [{"up_to_mb": mb, "jobs": bins[mb]} for mb in sorted(bins)]
     return row
+
+
+def ladder_for(program: Program, known: Counter[int], one_size_mb: int, cap_mb: int) -> tuple[list[int], int | None]:
+    """The learner's ladder, if it would have reserved clearly less for these jobs, killed runs and all."""
+    run_s = program.successful_s / program.needs.total()
+    killed_runs = [trouble.killed_run_s for _, trouble in program.troubled if trouble.kills]
+    killed_run_s = fmean(killed_runs) if killed_runs else None
+    # The learner takes only so many, so it gets an even sample. Runs that say nothing are left out.
+    needs = [need for need in sorted(program.needs.elements()) if need.peak_mb or need.above_mb]
+    siblings = [Sibling(need, run_s, killed_run_s) for need in needs[:: divide_up(len(needs), NEWEST)]]
+    rungs = learn(siblings, [], min(known), max(cap_mb, *known)).ladder()
+    part_lost = part_lost_to_a_kill(siblings)
+    reserved = 0.0
+    for mb, jobs in known.items():
+        tried = [rung for rung in rungs if rung < mb]
+        reserved += jobs * (part_lost * sum(tried) + min(rungs[len(tried) :], default=mb))
+    percent = round(100 * (1 - reserved / (one_size_mb * known.total())))
+    return (rungs, percent) if len(rungs) > 1 and percent >= WORTH_A_LADDER else ([], None)
 
 
 def known_needs(needs: Counter[Need]) -> tuple[Counter[int], int | None]:

@@ -125,7 +125,7 @@ def count_jobs_by_rule(schedd: Schedd, policy: Policy, findings: Findings) -> No
 
 def history_problems(schedd: Schedd, policy: Policy) -> list[str]:
     try:
-        if any(rule.raise_siblings for rule in policy.enabled_rules):
+        if policy.learns:
             schedd.history("true", ["ClusterId"], 1)
     except CondorError as error:
         return [f"Nothing can be learned from siblings. {error}"]

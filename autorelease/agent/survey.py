@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TypeVar
@@ -10,19 +10,20 @@ from typing import TypeVar
 from autorelease.agent.deadline import run_with_deadline
 from autorelease.condor import classads
 from autorelease.condor.constraints import all_of, any_of, maybe_killed, owned_by
-from autorelease.condor.history import find_lessons
+from autorelease.condor.history import find_lessons, members
 from autorelease.condor.queue import PAGE
 from autorelease.condor.reader import Examined, Progress, Reader
 from autorelease.condor.selection import Scope
 from autorelease.condor.whatif import AdProbe
 from autorelease.core.decision import Decision
+from autorelease.core.groups import Learned
 from autorelease.core.holds import suspect_hosts
-from autorelease.core.idle import decide_idle
+from autorelease.core.idle import WORTH_LOWERING, decide_idle
 from autorelease.core.job import HELD, IDLE, Basis, Group
-from autorelease.core.learn import Lesson
 from autorelease.core.plan import decide_held
+from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY, Resource
-from autorelease.core.turns import within_max_releases
+from autorelease.core.turns import grouped, within_max_releases
 from autorelease.errors import CondorError, TimedOut
 from autorelease.units import DAY, duration
 
@@ -37,7 +38,7 @@ class Survey:
     other_holds: int = 0
     unread: int = 0  # jobs that there was no time to read
     suspects: dict[str, str] = field(default_factory=dict)  # hosts that seem out of memory, and why
-    lessons: dict[Group, Lesson] = field(default_factory=dict)
+    lessons: dict[Group, Learned] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)  # what could not be read, so that some jobs must wait
     cut_short: bool = False  # the schedd stopped taking writes
     side_problems: list[str] = field(default_factory=list)  # what failed, and keeps no job waiting
@@ -63,7 +64,7 @@ def survey(reader: Reader, scope: Scope, progress: Progress = lambda *_: None, u
     held = read(all_of(f"JobStatus == {HELD}", maybe_killed(policy), scope.constraint), counts[HELD])
     result.other_holds = max(0, counts[HELD] - len(held) - result.unread)
     result.suspects = suspect_hosts(decision.job for decision in held)
-    idle_to_read = [*(maybe_stranded(reader, MEMORY) if counts[IDLE] else ()), *may_learn(result.lessons)]
+    idle_to_read = [*(maybe_stranded(reader, MEMORY) if counts[IDLE] else ()), *may_learn(result.lessons, policy)]
     idle = read(
         all_of(f"JobStatus == {IDLE}", any_of(*idle_to_read), scope.constraint), math.inf if idle_to_read else 0
     )
@@ -72,12 +73,13 @@ def survey(reader: Reader, scope: Scope, progress: Progress = lambda *_: None, u
     return result
 
 
-def decide(probe: AdProbe, reader: Reader, lessons: dict[Group, Lesson]) -> Decision | None:
+def decide(probe: AdProbe, reader: Reader, lessons: dict[Group, Learned]) -> Decision | None:
     job, site, now = probe.job(), probe.around.site, reader.queue.now
+    learned = lessons.get(job.group) if lessons else None
     if job.status == HELD:
-        decision = decide_held(job, probe, reader.policy, site, now)
+        decision = decide_held(job, probe, reader.policy, site, now, learned)
     else:
-        decision = decide_idle(job, probe, reader.policy, site, now, lessons.get(job.group))
+        decision = decide_idle(job, probe, reader.policy, site, now, learned)
     if decision is None:
         return None
     notify_user = classads.string(probe.ad, "NotifyUser") if decision.gives_up else ""
@@ -118,7 +120,7 @@ def maybe_stranded(reader: Reader, resource: Resource) -> list[str]:
 
 def learn_from_siblings(reader: Reader, scope: Scope, result: Survey, seconds: float) -> None:
     """A history that fails, or hangs, only turns learning off."""
-    if not any(rule.raise_siblings for rule in reader.policy.enabled_rules):
+    if not reader.policy.learns:
         return
     seconds = min(seconds, LEARNING_SECONDS)
     try:
@@ -131,10 +133,18 @@ def learn_from_siblings(reader: Reader, scope: Scope, result: Survey, seconds: f
         result.side_problems.append(f"Nothing was learned from siblings. {error}")
 
 
-def may_learn(lessons: dict[Group, Lesson]) -> list[str]:
-    """A constraint, if any, for the idle jobs that a lesson may change."""
-    most = Counter[int]()
-    for group, lesson in lessons.items():
-        most[group.cluster] = max(most[group.cluster], lesson.request_mb)
-    sizes = "; ".join(f"g{cluster} = {mb}" for cluster, mb in most.items())
-    return [f'RequestMemory < [{sizes}][strcat("g", DAGManJobId ?: ClusterId)]'] if most else []
+def may_learn(lessons: dict[Group, Learned], policy: Policy) -> list[str]:
+    """A constraint, if any, for the idle jobs that a lesson may change. The rest are not read at every pass."""
+    if not (lessons and any(rule.raise_siblings for rule in policy.enabled_rules)):
+        return []
+    by_cluster = grouped(lessons, lambda group: group.cluster)
+    firsts = {cluster: [lessons[group].lesson.first_mb for group in groups] for cluster, groups in by_cluster.items()}
+
+    def first(choose: Callable[[list[int]], int]) -> str:
+        table = "; ".join(f"g{cluster} = {choose(sizes)}" for cluster, sizes in firsts.items())
+        return f'[{table}][strcat("g", DAGManJobId ?: ClusterId)]'
+
+    too_large = f"RequestMemory > {WORTH_LOWERING} * max({{Autorelease.First, {first(min)}}})"
+    our_guess = f"{still_as_raised(MEMORY)} && Autorelease.Retry == 0"
+    retried = members({group.cluster for group, learned in lessons.items() if learned.tries})
+    return [all_of(members(firsts), any_of(f"RequestMemory < {first(max)}", all_of(our_guess, too_large), retried))]

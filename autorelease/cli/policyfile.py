@@ -78,6 +78,7 @@ SETTINGS: Keys = {
     "max_hold_age": parse_duration,
     "check_slots": boolean,
     "raise_siblings": boolean,
+    "learn_retries": boolean,
 }
 TOP: Keys = {**SETTINGS, "max_releases": whole_number, "notify": command, "rule": tables, "memory_hold": tables}
 RULE: Keys = {**SETTINGS, "name": name, "match": classads.checked}

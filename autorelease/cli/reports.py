@@ -155,6 +155,10 @@ def row_lines(row: Row) -> Iterator[str]:
         for part in row.histogram:
             yield f"    up to {size(part['up_to_mb']):>7}  {'#' * divide_up(BAR * part['jobs'], most)} {part['jobs']:,}"
         yield line(f"Next time: request_{row.resource} = {size(row.request_memory_mb)}")
+        if row.ladder_mb:
+            yield line(f"Or, to reserve {row.ladder_saves_percent}% less, with HTCondor 25.2.1 or later:")
+            yield f"    request_memory = {size(row.ladder_mb[0])}"
+            yield f"    retry_request_memory = {', '.join(map(size, row.ladder_mb[1:]))}"
     elif row.succeeded:
         yield line(f"{plural(row.succeeded, 'job')} succeeded, but what they need was not measured.")
     else:

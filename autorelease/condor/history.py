@@ -1,70 +1,92 @@
-"""Finds the groups that have had a memory hold, and what their finished jobs show.
+"""Finds the groups that have had a memory kill and have jobs to size, and reads what their jobs have shown.
 
-The history is costly, so it is not read at all until some group has both idle and departed jobs. The killed
-jobs may all have left the queue by then, so the newest records are searched for them. Only the groups that
-turn out to have had a memory hold are then looked up in full, and within bounds.
+The history is costly, so it is not read at all until there may be such a group, and then only its newest records.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 
 from autorelease.condor import classads, jobs, pasts
 from autorelease.condor.classads import Ad
-from autorelease.condor.constraints import all_of, maybe_killed, one_of
+from autorelease.condor.constraints import all_of, any_of, maybe_killed, one_of
 from autorelease.condor.contain import evaluate_each
 from autorelease.condor.queue import Queue
-from autorelease.core.job import COMPLETED, IDLE, Group
-from autorelease.core.learn import ENOUGH, Lesson, learn
-from autorelease.core.past import Past, last_kill
+from autorelease.core.groups import Learned, learn_from
+from autorelease.core.job import COMPLETED, HELD, IDLE, RUNNING, Group
+from autorelease.core.past import Past, kills_of, last_kill
 from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY
 from autorelease.core.turns import grouped
 from autorelease.units import WEEK
 
-NEWEST_RECORDS = 1000
-MAX_RECORDS = 5000
+SEARCHED_FOR_KILLS = 1000  # records, where the killed jobs may all have left the queue
+MOST_RECORDS = 10_000
+MOST_QUEUED = 5000
 SUBMITTED = "(JobMaterializeNextProcId ?: TotalSubmitProcs)"
 NAMES = [*jobs.attributes(MEMORY), *pasts.ATTRIBUTES]
 
 
-def find_lessons(queue: Queue, policy: Policy, scope: str) -> dict[Group, Lesson]:
+def find_lessons(queue: Queue, policy: Policy, scope: str) -> dict[Group, Learned]:
     """`scope` is a constraint that whole groups meet or fail."""
-    started = under_way(queue, scope)
-    if not started:
-        return {}
-    hit = all_of(f"Autorelease.Retry > 0 || {maybe_killed(policy)}", scope, members(started))
-    seen = read_pasts(queue.query(hit, NAMES, MAX_RECORDS) + queue.history("true", NAMES, NEWEST_RECORDS))
-    groups = {
-        past.job.group
-        for past in seen
-        if past.job.group.cluster in started and (past.job.record.to_mb or last_kill(past, policy.memory_holds))
-    }
+    hit = f"Autorelease.Retry > 0 || NumVacatesByReason.JobOutOfResources > 0 || {maybe_killed(policy)}"
+    groups = groups_to_size(queue, policy, all_of(hit, scope), scope)
     if not groups:
         return {}
-    done = all_of(f"JobStatus == {COMPLETED}", scope, members({group.cluster for group in groups}))
-    until = f"EnteredCurrentStatus < {min(started[group.cluster] for group in groups)}"
-    finished = read_pasts(queue.query(done, NAMES, MAX_RECORDS) + queue.history(done, NAMES, MAX_RECORDS, until))
-    by_group = grouped({past.job.id: past for past in finished}.values(), lambda past: past.job.group)
-    return {group: lesson for group in groups if (lesson := learn(by_group.get(group, [])))}
+    theirs = all_of(members({group.cluster for group in groups}), scope)
+    ads = queue.query(all_of(hit, theirs), NAMES, MOST_QUEUED)
+    ads += queue.query(all_of(f"JobStatus == {RUNNING} || JobStatus == {COMPLETED}", theirs), NAMES, MOST_QUEUED)
+    owners = {group.owner for group in groups}
+    records = queue.history("true", NAMES, MOST_RECORDS, f"EnteredCurrentStatus < {queue.now - WEEK}")
+    ads += [ad for ad in records if jobs.identify(ad).owner in owners]
+    known = sorted({past.job.id: past for past in read_pasts(ads)}.values(), key=lambda past: -past.job.since)
+
+    by_group = grouped(known, lambda past: past.job.group)
+    by_program = grouped((past for past in known if past.has_left), lambda past: (past.job.owner, past.job.executable))
+    lessons = {}
+    for group in groups & by_group.keys():
+        executable = Counter(past.job.executable for past in by_group[group]).most_common(1)[0][0]
+        earlier = [
+            past for past in by_program.get((group.owner, executable), []) if past.job.group.cluster < group.cluster
+        ]
+        lessons[group] = learn_from(by_group[group], earlier, policy, queue.now)
+    return lessons
+
+
+def groups_to_size(queue: Queue, policy: Policy, hit: str, scope: str) -> set[Group]:
+    """Those that have had a kill, and have idle jobs to raise or a fresh hold to answer."""
+    for_idle = [rule for rule in policy.enabled_rules if rule.raise_siblings]
+    for_retries = [rule for rule in policy.enabled_rules if rule.learn_retries]
+    waiting = with_idle_jobs(queue, scope) if for_idle else {}
+    wanted = [all_of(members(waiting), any_of(*(rule.match for rule in for_idle)))] if waiting else []
+    for rule in for_retries:
+        fresh = f"JobStatus == {HELD} && EnteredCurrentStatus >= {int(queue.now - rule.max_hold_age_s)}"
+        wanted.append(all_of(fresh, "Autorelease.GaveUp =!= (NumHolds ?: 0)", jobs.WANTED, rule.match))
+    killed = read_pasts(queue.query(all_of(hit, any_of(*wanted)), NAMES, MOST_QUEUED)) if wanted else []
+    if {cluster for cluster, some_left in waiting.items() if some_left} - {past.job.group.cluster for past in killed}:
+        newest = read_pasts(queue.history("true", NAMES, SEARCHED_FOR_KILLS))
+        killed += [past for past in newest if past.job.group.cluster in waiting]
+    return {
+        past.job.group
+        for past in killed
+        if past.job.record.to_mb or kills_of(past, last_kill(past, policy.memory_holds))
+    }
+
+
+def with_idle_jobs(queue: Queue, scope: str) -> dict[int, bool]:
+    """Clusters and DAGs that have idle jobs, and whether any of their jobs may have left the queue."""
+    idle_nodes = all_of(f"DAGManJobId > 0 && JobStatus == {IDLE}", scope)
+    waiting = {int(text): True for text in queue.tally(idle_nodes, "DAGManJobId") if text.isdigit()}
+    names = classads.NAME.findall(f"ClusterId JobsIdle JobsRunning JobsHeld {SUBMITTED}")
+    for ad in queue.clusters(all_of(f"{SUBMITTED} > 1 && DAGManJobId is undefined", scope), names):
+        if classads.is_true(ad, "JobsIdle > 0"):
+            some_left = classads.is_true(ad, f"{SUBMITTED} > JobsIdle + JobsRunning + JobsHeld")
+            waiting[classads.integer(ad, "ClusterId")] = some_left
+    return waiting
 
 
 def read_pasts(ads: list[Ad]) -> list[Past]:
     results = evaluate_each(ads, lambda ad: pasts.read_past(ad, jobs.read_job(ad)))
     return [result for result in results if isinstance(result, Past)]
-
-
-def under_way(queue: Queue, scope: str) -> dict[int, int]:
-    """Clusters and DAGs that have idle jobs and may have finished ones, and when each was submitted."""
-    idle_nodes = all_of(f"DAGManJobId > 0 && JobStatus == {IDLE}", scope)
-    dags = {int(text) for text in queue.tally(idle_nodes, "DAGManJobId") if text.isdigit()}
-    started = dict.fromkeys(dags, queue.now - WEEK)
-    large = all_of(f"{SUBMITTED} > {ENOUGH} && DAGManJobId is undefined", scope)
-    names = classads.NAME.findall(f"ClusterId QDate JobsIdle JobsRunning JobsHeld {SUBMITTED}")
-    has_departed = f"JobsIdle > 0 && {SUBMITTED} - JobsIdle - JobsRunning - JobsHeld >= {ENOUGH}"
-    for ad in queue.clusters(f"{large} || {one_of('ClusterId', dags)}", names):
-        cluster = classads.integer(ad, "ClusterId")
-        if cluster in dags or classads.is_true(ad, has_departed):
-            started[cluster] = max(classads.integer(ad, "QDate"), queue.now - WEEK)
-    return started
 
 
 def members(clusters: Iterable[int]) -> str:

@@ -18,9 +18,10 @@ USUAL = """
     ClusterId ProcId Owner JobStatus JobUniverse EnteredCurrentStatus Cmd DAGManJobId ImageSize_RAW LastRemoteHost
     NumHolds HoldReasonCode HoldReasonSubCode HoldReason LastHoldReasonCode LastHoldReasonSubCode LastHoldReason
 """.split()
-RARE = (
-    "LastRemotePool RemoteHost WantAutorelease Managed FERMIHTC_AutoRelease TransformOnEvict AutoreleaseRetries".split()
-)
+RARE = """
+    DAGNodeName LastRemotePool RemoteHost WantAutorelease Managed FERMIHTC_AutoRelease TransformOnEvict
+    AutoreleaseRetries
+""".split()
 
 # Unquoted, `no` is the name of an attribute and so undefined. Whatever is not plainly a yes opts out.
 # The site snippets have this same text, so it has nothing that a configuration file would expand or unescape.
@@ -108,6 +109,7 @@ def read_rare(ad: Ad, resource: Resource) -> dict[str, Any]:
     has_record = classads.is_true(ad, f"isClassAd({resource.record})")
     native_rungs = read_native_rungs(ad, resource)
     return {
+        "node": string(ad, 'DAGNodeName ?: ""'),
         "flocked": bool(raw_string(ad, 'LastRemotePool ?: ""')),
         "has_shadow": bool(raw_string(ad, 'RemoteHost ?: ""')),
         "opted_out": not classads.is_true(ad, WANTED),

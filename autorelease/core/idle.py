@@ -2,20 +2,21 @@
 
 from autorelease.core.caps import room_for
 from autorelease.core.decision import Decision, Reason, Sum
+from autorelease.core.groups import Learned
 from autorelease.core.holds import BY_REQUEST, find_kill
 from autorelease.core.job import IDLE, Basis, Job
-from autorelease.core.learn import Lesson
 from autorelease.core.plan import approve, not_ours, noting_a_stop, rule_for
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.probe import Probe, Site
-from autorelease.units import MINUTE, STEP_MB, size
+from autorelease.units import MINUTE, STEP_MB, round_up, size
 
 # A pool of glideins starts a large machine only once a job waits for one.
 TIME_TO_APPEAR = 15 * MINUTE
+WORTH_LOWERING = 1.1  # or an estimate that wavers would rewrite thousands of jobs at every pass
 
 
 def decide_idle(
-    job: Job, probe: Probe, policy: Policy, site: Site, now: float, lesson: Lesson | None = None
+    job: Job, probe: Probe, policy: Policy, site: Site, now: float, learned: Learned | None = None
 ) -> Decision | None:
     """None if there is nothing to do, and nothing to tell."""
     if job.status != IDLE or not job.request_mb:
@@ -25,7 +26,7 @@ def decide_idle(
         return None
     if mended := mend_stranded(job, probe, policy, rule, site, now):
         return mended
-    return size_from_siblings(job, probe, rule, site, lesson) if lesson and rule.raise_siblings else None
+    return size_from_siblings(job, probe, rule, site, learned) if learned and rule.raise_siblings else None
 
 
 def mend_stranded(job: Job, probe: Probe, policy: Policy, rule: Rule, site: Site, now: float) -> Decision | None:
@@ -59,13 +60,23 @@ def least_to_take_back_to(job: Job, policy: Policy) -> int:
     return max(above_its_kill_mb, job.record.from_mb + STEP_MB)  # all we have is the record's rounded figure
 
 
-def size_from_siblings(job: Job, probe: Probe, rule: Rule, site: Site, lesson: Lesson) -> Decision | None:
+def size_from_siblings(job: Job, probe: Probe, rule: Rule, site: Site, learned: Learned) -> Decision | None:
+    best_mb, evidence = learned.for_idle(job, rule)
+    if not best_mb or probe.has_recipe():
+        return None
     if job.request_mb == 1 and probe.matches('unparse(RequestMemory) == "1"'):
         return None  # it gets the machine's default, which may be more
-    if probe.has_recipe() or lesson.request_mb <= job.request_mb:
+    if best_mb > round_up(job.request_mb):
+        reason, worked = Reason.SIBLINGS, Sum(best_mb, best_mb, "", job.request_mb + 1, evidence)
+    elif is_our_guess(job) and job.request_mb > WORTH_LOWERING * (lower_mb := max(best_mb, job.record.first_mb)):
+        reason, worked = Reason.TAKEN_BACK, Sum(lower_mb, lower_mb, "", job.record.first_mb, evidence)
+    else:
         return None
-    if lesson.typical_mb <= (job.record.first_mb or job.request_mb):
-        return None
-    learned = Sum(lesson.request_mb, lesson.request_mb, "", job.request_mb + 1, lesson.evidence)
-    decision = approve(Decision(job, rule, None, Reason.SIBLINGS, f"idle; {lesson.evidence}", learned), probe, site)
+    decision = approve(Decision(job, rule, None, reason, f"idle; {evidence}", worked), probe, site)
     return decision if decision.change else None
+
+
+def is_our_guess(job: Job) -> bool:
+    """Whether we chose its request before it had been killed, and nobody has changed that since."""
+    record = job.record
+    return record.basis != Basis.NOT_OURS and record.to_mb == job.request_mb and not job.retries and not job.code

@@ -54,6 +54,7 @@ class Job(NamedTuple):
     since: int = 0  # when it entered that status
     executable: str = ""
     dag: int = 0
+    node: str = ""  # its name in that DAG
 
     request_mb: int = 0  # what its request evaluates to in the queue
     request_seen: int = -1  # the same in HTCondor's units, as a guard sees it; -1 if it is no number

@@ -1,34 +1,191 @@
-"""What finished jobs show about the idle jobs of their group."""
+"""What to ask for, judging by a job's siblings. This is the one estimator; docs/siblings.md has a worked example.
 
-from collections.abc import Iterable
-from fractions import Fraction
+Every sibling tells something. One that finished tells its peak, one that was killed that it needs more than its
+limit, and one that ran unmeasured that it fits its slot. From these, estimate the share of jobs that need each size.
+Then choose the first request, and the retry after each kill, that reserve the least memory in all.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import fmean
 from typing import NamedTuple
 
-from autorelease.core.past import Past, last_kill, need_of
-from autorelease.core.sizing import grow
-from autorelease.units import divide_up, plural, size
+from autorelease.core.past import Need
+from autorelease.units import plural, round_up, size
 
-ENOUGH = 3  # measurements
-HEADROOM = Fraction(105, 100)  # rounding up to 128 MB adds more
+SIZES_PER_DOUBLING = 16
+NEWEST = 1000  # of the siblings that succeeded, how many count
+EARLIER_WEIGHT = 10  # earlier submissions together count as this many siblings
+SEVERAL = 3  # siblings, before any job that has not failed is changed, or a gap is jumped
+DOUBT = 1  # made-up jobs at every size, so that a few siblings are not believed in full
+TAIL = 5  # of the made-up jobs, the share that needs more than x falls as x ** -TAIL
+KILL_PRICE = 4  # a killed run costs this many times the memory that it held, for the delay and the lost work
+LEAST_KILL_PRICE = 0.5  # and at least this part of a whole run
+ROUNDS = 3
+
+Ranges = dict[tuple[int, int], float]  # jobs, by the indexes of the first and the last size that they may need
+
+
+class Sibling(NamedTuple):
+    need: Need
+    run_s: float | None = None  # of its successful run; None if it has had none
+    killed_run_s: float | None = None  # the mean of its killed runs; None if it has had none
 
 
 class Lesson(NamedTuple):
-    measured: int
-    typical_mb: int  # three in four of them peaked at or under this
-    request_mb: int
+    sizes: tuple[int, ...]  # that were weighed, ascending
+    best: tuple[int, ...]  # for each, what to ask for a job that is known to need at least that much
+    largest_mb: int  # that a sibling which succeeded needed
+    first_mb: int  # what to ask for a job that has not been killed; 0 if it is too early to say
+    evidence: str
 
-    @property
-    def evidence(self) -> str:
-        return f"{plural(self.measured, 'sibling')} finished, three in four within {size(self.typical_mb)}"
+    def after_kill(self, limit_mb: int) -> int:
+        """What to ask for a job that was killed at this limit. 0 if no sibling has shown what lies above it."""
+        index = bisect_right(self.sizes, limit_mb)
+        return self.best[index] if limit_mb < self.largest_mb and index < len(self.sizes) else 0
+
+    def ladder(self) -> list[int]:
+        """The requests of a job that needs as much as the largest sibling."""
+        rungs = [self.best[0]]
+        while next_mb := self.after_kill(rungs[-1]):
+            rungs.append(next_mb)
+        return rungs
 
 
-def learn(finished: Iterable[Past]) -> Lesson | None:
-    peaks = sorted(filter(None, (need_of(past, last_kill(past)).peak_mb for past in finished)))
-    if len(peaks) < ENOUGH:
-        return None
-    typical_mb = percentile(peaks, 75)
-    return Lesson(len(peaks), typical_mb, grow(typical_mb, HEADROOM))
+def learn(siblings: Sequence[Sibling], earlier: Sequence[Sibling], first_mb: int, cap_mb: int) -> Lesson:
+    """`earlier` are jobs of earlier submissions. Both lists are newest first. `first_mb` is what the owner asked."""
+    siblings, earlier = recent(siblings), recent(earlier) if kills_among(earlier) else []
+    everyone = [*siblings, *earlier]
+    weights = [1.0] * len(siblings) + [min(1, EARLIER_WEIGHT / len(earlier)) for _ in earlier]
+    needs = believable([sibling.need for sibling in everyone])
+    largest_mb = max(
+        (need.at_most_mb for need, one in zip(needs, everyone, strict=True) if one.run_s is not None), default=0
+    )
+
+    sizes = sizes_from(
+        round_up(first_mb),
+        min(cap_mb, 4 * max([first_mb, *(max(need.above_mb, need.at_most_mb, need.fits_mb) for need in needs)])),
+    )
+    ranges, outgrew = ranges_of(sizes, needs, weights)
+    by_cost = best_requests(sizes, shares_needing(sizes, ranges, outgrew), price_of_a_kill(everyone))
+    best = [by_cost[past_any_gap(index, ranges)] for index in range(len(sizes))]
+    # Once idle jobs are raised in time, the newest siblings have had no kills. That they had more stands in for those.
+    outgrown = sum(1 for sibling in siblings if sibling.need.above_mb or sibling.need.fits_mb > sizes[0])
+    is_sure = outgrown >= (1 if earlier else SEVERAL)
+    return Lesson(
+        tuple(sizes), tuple(best), largest_mb, best[0] if is_sure else 0, in_words(siblings, earlier, largest_mb)
+    )
 
 
-def percentile(ascending: list[int], percent: int) -> int:
-    return ascending[divide_up(len(ascending) * percent, 100) - 1]
+def recent(siblings: Sequence[Sibling]) -> list[Sibling]:
+    succeeded = [sibling for sibling in siblings if sibling.run_s is not None]
+    return succeeded[:NEWEST] + [sibling for sibling in siblings if sibling.run_s is None]
+
+
+def kills_among(siblings: Sequence[Sibling]) -> int:
+    return sum(1 for sibling in siblings if sibling.need.above_mb)
+
+
+def believable(needs: list[Need]) -> list[Need]:
+    """A sample under a limit that killed the job missed its peak. If one in five did, the others are no better."""
+    checkable = [need for need in needs if need.above_mb and need.sample_mb]
+    missed = sum(1 for need in checkable if need.sample_mb < 0.9 * need.above_mb)
+    return [need._replace(sample_mb=0) for need in needs] if missed > len(checkable) / 5 else needs
+
+
+def sizes_from(least_mb: int, most_mb: int) -> list[int]:
+    """Steps of 4.4%, in multiples of 128 MB: 1024, 1152, 1280 ... 4096, 4352, 4480 ..."""
+    sizes, step = [least_mb], 0
+    while sizes[-1] < most_mb:
+        step += 1
+        next_mb = min(most_mb, round_up(int(least_mb * 2 ** (step / SIZES_PER_DOUBLING))))
+        if next_mb > sizes[-1]:
+            sizes.append(next_mb)
+    return sizes
+
+
+def ranges_of(sizes: list[int], needs: list[Need], weights: list[float]) -> tuple[Ranges, list[float]]:
+    """The jobs with a known range of sizes; and for each size, those known only to need that much or more."""
+    last = len(sizes) - 1
+    ranges: Ranges = defaultdict(float)
+    outgrew = [0.0] * len(sizes)
+    for need, weight in zip(needs, weights, strict=True):
+        lowest = min(last, bisect_right(sizes, need.peak_mb - 1 if need.peak_mb else need.above_mb))
+        if need.at_most_mb:
+            highest = min(last, bisect_left(sizes, need.at_most_mb))
+            ranges[min(lowest, highest), highest] += weight
+        else:
+            outgrew[lowest] += weight
+    return ranges, outgrew
+
+
+def shares_needing(sizes: list[int], ranges: Ranges, outgrew: list[float]) -> list[float]:
+    """For each size, the share of jobs that need it or more; and then a 0. This is the Kaplan-Meier estimate.
+
+    A job whose need is known only to lie in a range is spread over that range as the last estimate has it.
+    """
+    shares = estimate(sizes, [0.0] * len(sizes), [0.0] * len(sizes))
+    for _ in range(ROUNDS):
+        fit = [0.0] * len(sizes)  # jobs that need exactly this size
+        for (lowest, highest), jobs in ranges.items():
+            in_range = shares[lowest] - shares[highest + 1]
+            for index in range(lowest, highest + 1):
+                fit[index] += jobs * (shares[index] - shares[index + 1]) / in_range
+        shares = estimate(sizes, fit, outgrew)
+    return shares
+
+
+def estimate(sizes: list[int], fit: list[float], outgrew: list[float]) -> list[float]:
+    """Going up the sizes: of the jobs that get as far as one, what part stops there?"""
+    made_up = [0.5, *(1 - (smaller / larger) ** TAIL for smaller, larger in pairwise(sizes))]
+    shares, tried = [1.0], sum(fit) + sum(outgrew)
+    for index in range(len(sizes) - 1):
+        tried -= outgrew[index]  # nothing is known of how these would do here
+        stops = (fit[index] + DOUBT * made_up[index]) / (max(tried, fit[index]) + DOUBT)
+        shares.append(shares[-1] * (1 - stops))
+        tried -= fit[index]
+    return [*shares, 0.0]
+
+
+def part_lost_to_a_kill(siblings: Sequence[Sibling]) -> float:
+    """How long a killed run lasts, as a part of a successful one."""
+    killed = [sibling.killed_run_s for sibling in siblings if sibling.killed_run_s is not None]
+    whole = [sibling.run_s for sibling in siblings if sibling.run_s]
+    return min(1, fmean(killed) / fmean(whole)) if killed and whole else 1
+
+
+def price_of_a_kill(siblings: Sequence[Sibling]) -> float:
+    """In whole runs."""
+    return max(LEAST_KILL_PRICE, KILL_PRICE * part_lost_to_a_kill(siblings))
+
+
+def best_requests(sizes: list[int], shares: list[float], kill_price: float) -> list[int]:
+    """From the top down, since what a size costs includes the best retry for the jobs that it kills."""
+    best = [0] * len(sizes)
+    cost = [0.0] * (len(sizes) + 1)  # of seeing through all the jobs that need this size or more
+    for least in reversed(range(len(sizes))):
+        choices = []
+        for index in range(least, len(sizes)):
+            killed = shares[index + 1]
+            fitted = shares[least] - killed
+            choices.append((sizes[index] * (fitted + kill_price * killed) + cost[index + 1], sizes[index]))
+        cost[least], best[least] = min(choices)
+    return best
+
+
+def past_any_gap(index: int, ranges: Ranges) -> int:
+    """If several jobs needed this size or more, and all of them far more, a size in between is not worth a try."""
+    above = {span: jobs for span, jobs in ranges.items() if span[1] >= index}
+    return max(index, min(lowest for lowest, _ in above)) if sum(above.values()) >= SEVERAL else index
+
+
+def in_words(siblings: Sequence[Sibling], earlier: Sequence[Sibling], largest_mb: int) -> str:
+    """Such as "12 of its siblings were killed, and 31 finished within 4608 MB"."""
+    kills = kills_among(siblings)
+    finished, before = (sum(1 for one in jobs if one.run_s is not None) for jobs in (siblings, earlier))
+    who = [f"{finished:,}"] if finished else []
+    who += [f"{plural(before, 'job')} of earlier submissions"] if before else []
+    outcome = f"{' and '.join(who)} finished within {size(largest_mb)}" if who else "none has finished"
+    return f"{kills:,} of the jobs in its group {'was' if kills == 1 else 'were'} killed, and {outcome}"

@@ -34,17 +34,30 @@ class Past(NamedTuple):
         return self.job.status == COMPLETED and self.exit_signal is None and not self.exit_code
 
     @property
+    def has_left(self) -> bool:
+        return self.job.status in (COMPLETED, REMOVED)
+
+    @property
     def removed_while_held(self) -> bool:
         return self.job.status == REMOVED and self.was_held_last
 
 
 class Need(NamedTuple):
-    """A job needs more than `above_mb`, and no more than `fits_mb`. Each is 0 where nothing shows it."""
+    """A job needs more than `above_mb`, and no more than `fits_mb`. Each size is 0 where nothing shows it."""
 
     above_mb: int
-    fits_mb: int
-    peak_mb: int  # a measurement that can be believed
-    was_sampled: bool = False  # its successful run was long enough for one
+    fits_mb: int = 0
+    sample_mb: int = 0  # the highest measurement of its successful run
+    was_sampled: bool = False  # that run was long enough for one
+
+    @property
+    def peak_mb(self) -> int:
+        """A sample under a limit that killed the job has missed its peak."""
+        return self.sample_mb if self.sample_mb > self.above_mb else 0
+
+    @property
+    def at_most_mb(self) -> int:
+        return self.peak_mb or self.fits_mb
 
 
 def last_kill(past: Past, site_holds: Sequence[MemoryHold] = ()) -> Kill | None:
@@ -86,10 +99,10 @@ def need_of(past: Past, kill: Kill | None) -> Need:
     job = past.job
     above_mb = max(kill.limit_mb if kill else 0, job.record.from_mb)
     if not past.succeeded:
-        return Need(above_mb, 0, 0)
+        return Need(above_mb)
     slot_mb = job.provisioned_mb or round_up(job.request_mb)
     peak_mb = measured_mb(past, slot_mb, above_mb)
-    return Need(above_mb, max(slot_mb, peak_mb), peak_mb if peak_mb > above_mb else 0, was_sampled(past))
+    return Need(above_mb, max(slot_mb, peak_mb), peak_mb, was_sampled(past))
 
 
 def was_sampled(past: Past) -> bool:

@@ -2,11 +2,12 @@
 
 from autorelease.core.caps import NO_SLOT, policy_cap, room_for, slot_cap, submit_cap
 from autorelease.core.decision import NEEDS_A_PERSON, Cap, Change, Decision, Reason
+from autorelease.core.groups import Learned
 from autorelease.core.holds import Kill, find_kill
 from autorelease.core.job import HELD, VANILLA, Basis, Job, Record
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.probe import Probe, Site
-from autorelease.core.sizing import sum_for_retry
+from autorelease.core.sizing import has_a_retry_left, sum_for_retry
 from autorelease.units import MINUTE, duration, round_down, round_up, size
 
 Verdict = tuple[Reason, str]
@@ -18,14 +19,18 @@ EFFECTS = {
 }
 
 
-def decide_held(job: Job, probe: Probe, policy: Policy, site: Site, now: float) -> Decision | None:
+def decide_held(
+    job: Job, probe: Probe, policy: Policy, site: Site, now: float, learned: Learned | None = None
+) -> Decision | None:
     """None unless the job is held for its resource."""
     kill = find_kill(job, policy.memory_holds) if job.status == HELD else None
     if kill is None:
         return None
     rule = rule_for(probe, policy)
-    why = f"retry {job.retry} of {rule.max_retries}"
-    draft = Decision(job, rule, kill, Reason.RETRY, why, sum_for_retry(job, kill, rule))
+    may_learn = rule.learn_retries and job.retry <= rule.max_retries
+    taught = learned.after_kill(job, rule, kill.base_mb) if learned and may_learn else (0, "")
+    why = which_retry(job, rule) + (", sized from its siblings" if taught[0] else "")
+    draft = Decision(job, rule, kill, Reason.RETRY, why, sum_for_retry(job, kill, rule, *taught))
     verdict = (
         not_ours(job, probe, rule)
         or left_to_others(job, probe, kill, rule, site, now)
@@ -33,6 +38,12 @@ def decide_held(job: Job, probe: Probe, policy: Policy, site: Site, now: float) 
         or raise_is_pointless(job, kill, rule, site)
     )
     return noting_a_stop(draft.instead(*verdict) if verdict else approve(draft, probe, site), probe)
+
+
+def which_retry(job: Job, rule: Rule) -> str:
+    if job.retry > rule.max_retries:
+        return f"retry {job.retry}, an extra one since learned steps used up its {rule.max_retries}"
+    return f"retry {job.retry} of {rule.max_retries}"
 
 
 def rule_for(probe: Probe, policy: Policy) -> Rule:
@@ -86,7 +97,7 @@ def raise_is_pointless(job: Job, kill: Kill, rule: Rule, site: Site) -> Verdict 
         return Reason.SIZE_UNKNOWN, f"nothing in its ad says how much {job.resource.name} it had"
     if last_raise_had_no_effect(job, kill):
         return Reason.LIMIT_NOT_LIFTED, f"asking for {size(job.record.to_mb)} did not increase its limit"
-    if job.retry > rule.max_retries:
+    if not has_a_retry_left(job, kill, rule):
         return Reason.MAX_RETRIES, f"no retries left; max_retries is {rule.max_retries}"
     return None
 
@@ -180,7 +191,7 @@ def release_reason(draft: Decision, new_mb: int) -> str | None:
     if draft.kill is None:
         return None
     job = draft.job
-    return f"autorelease: {job.resource.request} is now {new_mb} MB, retry {job.retry} of {draft.rule.max_retries}"
+    return f"autorelease: {job.resource.request} is now {new_mb} MB, {which_retry(job, draft.rule)}"
 
 
 def noting_a_stop(decision: Decision, probe: Probe) -> Decision:

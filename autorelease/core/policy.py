@@ -22,6 +22,7 @@ class Rule:
     max_hold_age_s: float = WEEK
     check_slots: bool = True
     raise_siblings: bool = False
+    learn_retries: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,10 @@ class Policy:
         """The same with these values in every rule."""
         default, *rules = (replace(rule, **values) for rule in (self.default, *self.rules))
         return replace(self, default=default, rules=tuple(rules))
+
+    @property
+    def learns(self) -> bool:
+        return any(rule.raise_siblings or rule.learn_retries for rule in self.enabled_rules)
 
     @property
     def enabled_rules(self) -> list[Rule]:

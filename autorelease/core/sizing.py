@@ -18,24 +18,24 @@ def grow(base_mb: int, factor: Fraction) -> int:
     return round_up(times(base_mb, factor))
 
 
-def sum_for_retry(job: Job, kill: Kill, rule: Rule) -> Sum:
-    """The sum before any cap."""
+def sum_for_retry(job: Job, kill: Kill, rule: Rule, learned_mb: int = 0, evidence: str = "") -> Sum:
+    """The sum before any cap. A size learned from siblings stands in for both the factor and min_memory."""
     if not kill.base_mb:
         return Sum()
-    grown_mb = grow(kill.base_mb, rule.factor)
+    grown_mb = learned_mb or grow(kill.base_mb, rule.factor)
     least_mb = max(kill.base_mb + 1, kill.judged_at_mb, job.request_mb)
     if job.raise_written:  # by a pass that died before the release. The job must not grow twice for one hold.
-        return Sum(grown_mb, job.request_mb, "the raise already made", job.request_mb)
+        return Sum(grown_mb, job.request_mb, "the raise already made", job.request_mb, evidence)
     wanted_mb, lifted_by = grown_mb, ""
     for floor_mb, name in (
-        (rule.min_memory_mb, "min_memory"),
+        (0 if learned_mb else rule.min_memory_mb, "min_memory"),
         (round_up(kill.judged_at_mb), "its usage as the schedd rounds it"),
         (next_native_rung(job, kill), "its own next retry size"),
         (job.request_mb, "its present request"),
     ):
         if floor_mb > wanted_mb:
             wanted_mb, lifted_by = floor_mb, name
-    return Sum(grown_mb, wanted_mb, lifted_by, least_mb)
+    return Sum(grown_mb, wanted_mb, lifted_by, least_mb, evidence)
 
 
 def next_native_rung(job: Job, kill: Kill) -> int:
@@ -53,3 +53,10 @@ def ladder(first_mb: int, rule: Rule) -> list[int]:
         job, kill = Job(0, 0, "", 0, request_mb=rungs[-1]), Kill(round_up(rungs[-1]), "its slot", 0)
         rungs.append(min(rule.max_memory_mb, sum_for_retry(job, kill, rule).wanted_mb))
     return rungs
+
+
+def has_a_retry_left(job: Job, kill: Kill, rule: Rule) -> bool:
+    """Learned steps can be small. So with them, a job goes on until it has had what plain raises would have given."""
+    if job.retry <= rule.max_retries:
+        return True
+    return rule.learn_retries and job.record.retry > 0 and kill.base_mb < ladder(job.record.first_mb or 1, rule)[-1]

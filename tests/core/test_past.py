@@ -29,7 +29,8 @@ NEEDS = {
 
 @pytest.mark.parametrize(("past", "need"), NEEDS.values(), ids=NEEDS)
 def test_what_a_job_needs(past, need):
-    assert need_of(past, last_kill(past))[:3] == need
+    found = need_of(past, last_kill(past))
+    assert (found.above_mb, found.fits_mb, found.peak_mb) == need
 
 
 SITE_HOLD = {"code": 26, "message": "memory", "usage_mb": 3000}

@@ -1,14 +1,15 @@
 """Idle jobs learn from siblings that have finished."""
 
-from helpers import IDLE, SMALL, advertise, by_job, policy, result, states, two_users
+import pytest
+from helpers import IDLE, SMALL, advertise, by_job, hold_again, policy, prose, reasons, result, states, two_users
 
-from testpool.pool import held, wait
+from testpool.pool import held, kernel_message, wait
 
 ON = SMALL + "raise_siblings = true\n"
 GATED = "request_memory = 128\nrequirements = MY.Go =?= true\n"
 
 
-def test_twenty_jobs_and_a_dag_learn_from_the_first_three_and_nobody_else_does(running):
+def test_a_cluster_and_a_dag_learn_from_their_first_jobs_and_nobody_else_does(running):
     pool = running(needs_kernel=True)
     me, other = two_users(pool)
     rules, lines = policy(pool, ON), pool.hog("200:11") + GATED
@@ -25,15 +26,17 @@ def test_twenty_jobs_and_a_dag_learn_from_the_first_three_and_nobody_else_does(r
     ]
     theirs = f"member(ClusterId, {{{', '.join(map(str, strangers))}}})"
     ours = f"JobUniverse == 5 && !{theirs}"
-    wait(lambda: len(pool.jobs("JobStatus == 5")) == 6, "the first kills")
+    wait(lambda: len(pool.jobs("JobStatus == 5 && RemoteHost is undefined")) == 6, "the first kills")
     assert "raise_siblings = true could help" in pool.autorelease("dry-run").stdout
-    assert result(pool.autorelease("run", "--json", *rules))["summary"]["raise"] == 6
+    assert result(pool.autorelease("run", "--json", *policy(pool, SMALL)))["summary"]["raise"] == 6
     wait(lambda: len(pool.history()) == 6, "those to finish")
     before = pool.jobs(theirs, "JobStatus RequestMemory Autorelease")
 
-    assert by_job(pool.autorelease("run", "--json", *policy(pool, SMALL))) == {}
+    assert by_job(pool.autorelease("run", "--json", *policy(pool, SMALL + "learn_retries = true"))) == {}
     foretold = by_job(pool.autorelease("dry-run", "--json", *rules))
-    assert "3 siblings finished" in pool.autorelease("explain", f"{cluster}.9", *rules).stdout
+    assert "3 of the jobs in its group were killed, and 3 finished within" in prose(
+        pool.autorelease("explain", f"{cluster}.9", *rules)
+    )
     assert by_job(pool.autorelease("run", "--json", *rules)) == foretold
 
     assert list(states(pool, ours).values()) == [(IDLE, 256)] * (17 + 4)
@@ -45,15 +48,73 @@ def test_twenty_jobs_and_a_dag_learn_from_the_first_three_and_nobody_else_does(r
     # After the last pass, but before the DAG ends and takes with it whatever claims to be its node.
     assert pool.jobs(theirs, "JobStatus RequestMemory Autorelease") == before
     pool.condor("condor_qedit", "-constraint", late, "Go", "true")
-    done = wait(lambda: len(found := pool.history(ours)) == 28 and found, "all to finish")
-    assert sorted(map(pool.requests, done)) == [[128, 256]] * 6 + [[256]] * 22
-    assert sorted(ad["Autorelease"]["Retry"] for ad in done.values()) == [0] * 22 + [1] * 6
+    wait(lambda: len(pool.history(ours)) == 28, "all to finish")
+    assert sorted(map(pool.requests, pool.history(ours))) == [[128, 256]] * 6 + [[256]] * 22
+    assert sorted(ad["Autorelease"]["Retry"] for ad in pool.history(ours).values()) == [0] * 22 + [1] * 6
 
 
-def finish(pool, constraint, mb, seconds=60):
+def test_peaks_that_rss_missed_teach_the_idle_jobs_and_a_second_submission(running):
+    # As a real pool samples: ResidentSetSize at 8 s and then every 300 s.
+    pool = running("STARTER_INITIAL_UPDATE_INTERVAL = 8\nSTARTER_UPDATE_INTERVAL = 300", needs_kernel=True)
+    me, other = two_users(pool)
+    script = pool.work / "late.py"
+    script.write_text(
+        "#!/usr/bin/python3\nimport time\ntime.sleep(20)\nx = b'x' * (190 << 20)\ntime.sleep(25)\ndel x\n"
+    )
+    script.chmod(0o755)
+    lines, rules = f"executable = {script}\n{GATED}", policy(pool, "raise_siblings = true\nlearn_retries = true")
+    first = pool.submit(lines + "MY.Go = $(ProcId) < 4\nqueue 8", me)
+    wait(lambda: len(pool.jobs("JobStatus == 5 && RemoteHost is undefined")) == 4, "the first kills")
+    pool.autorelease("run")
+    wait(lambda: len(pool.history()) == 4, "those to finish")
+    assert {(ad["RequestMemory"], ad["ResidentSetSize_RAW"] < 100_000) for ad in pool.history().values()} == {
+        (1024, True)
+    }
+    second, strangers = (pool.submit(lines + "MY.Go = $(ProcId) < 1\nqueue 4", user) for user in (me, other))
+
+    pool.autorelease("run", *rules)
+    assert set(states(pool, f"ClusterId == {first}").values()) == {(IDLE, 256)}
+    assert {mb for _, mb in states(pool, f"ClusterId > {first}").values()} == {128}
+
+    wait(lambda: len(pool.jobs("JobStatus == 5 && RemoteHost is undefined")) == 2, "the next kills")
+    pool.autorelease("run", *rules)
+    assert [mb for _, mb in states(pool, f"ClusterId == {second}").values()] == [256] * 4
+    assert [mb for _, mb in states(pool, f"ClusterId == {strangers}").values()] == [1024, 128, 128, 128]
+
+
+@pytest.mark.parametrize(("least_mb", "most_mb"), [(4300, 4710), (19456, 20480)])
+def test_a_killed_job_gets_what_its_siblings_needed_in_one_step(start, least_mb, most_mb):
+    pool = start()
+    cluster = pool.submit(held(4096) + "queue 9")
+    for proc in range(8):
+        finish(pool, f"ProcId == {proc}", least_mb + (most_mb - least_mb) * proc // 7, killed_at_mb=4096)
+
+    pool.autorelease("run", *policy(pool, "learn_retries = true"))
+
+    status, mb = states(pool)[f"{cluster}.8"]
+    assert (status, most_mb <= mb <= 1.15 * most_mb) == (IDLE, True)
+
+
+def test_a_guess_from_kills_alone_is_taken_back_once_siblings_finish(start):
+    pool = start()
+    cluster, rules = pool.submit(IDLERS + "queue 70"), policy(pool, "raise_siblings = true")
+    hold_again(pool, "ProcId < 3", reason=kernel_message(1024))
+    pool.autorelease("run", *rules)
+    assert states(pool)[f"{cluster}.69"][1] > 1200
+    pool.condor("condor_qedit", f"{cluster}.68", "RequestMemory", "5000")
+    ran = ["ResidentSetSize=500000", "RemoteWallClockTime=600", "ExitCode=0", "JobStatus=4"]
+    pool.condor("condor_qedit", "-constraint", "ProcId >= 3 && ProcId < 68", *ran)
+    wait(lambda: len(pool.jobs()) == 5, "the jobs to leave the queue")
+
+    assert reasons(pool.autorelease("run", "--json", *rules)) == {f"{cluster}.69": "taken_back"}
+
+    assert [mb for _, mb in states(pool).values()] == [2048] * 3 + [5000, 1024]
+
+
+def finish(pool, constraint, mb, killed_at_mb=1024):
     """As if these had been raised once and had then run to their end."""
-    record = "Autorelease=[Version=1; Hold=0; Retry=1; First=1024; From=1024; To=2048]"
-    ran = [f"ResidentSetSize={mb * 1024}", f"RemoteWallClockTime={seconds}", "ExitCode=0", "JobStatus=4"]
+    record = f"Autorelease=[Version=1; Hold=0; Retry=1; First={killed_at_mb}; From={killed_at_mb}; To={2 * mb}]"
+    ran = [f"ResidentSetSize={mb * 1024}", "RemoteWallClockTime=600", "ExitCode=0", "JobStatus=4"]
     pool.condor("condor_qedit", "-constraint", constraint, record, *ran)
     wait(lambda: not pool.jobs(constraint), "the jobs to leave the queue")
 
@@ -64,9 +125,9 @@ IDLERS = "executable = /bin/true\nrequest_memory = 1024\n"
 def test_sibling_raises_keep_to_the_same_caps_and_spare_the_same_jobs(start):
     pool = start()
     advertise(pool, ("small", 2500), ("big", 9000))
-    cluster = pool.submit(IDLERS + "queue 12")
+    cluster = pool.submit(IDLERS + "queue 32")
     edits = {
-        3: ("Tag=1", 3200),
+        3: ("Tag=1", 3072),
         4: ("AutoreleaseMaxMemory=2000", 2000),
         5: ('Requirements=Machine == "small"', 2500),
         6: ("RequestMemory=5000", 5000),
@@ -78,7 +139,7 @@ def test_sibling_raises_keep_to_the_same_caps_and_spare_the_same_jobs(start):
     for proc, (edit, _) in edits.items():
         pool.condor("condor_qedit", f"{cluster}.{proc}", edit)
     pool.condor("condor_hold", f"{cluster}.10")
-    finish(pool, "ProcId < 3", 3000)
+    finish(pool, "ProcId < 3 || ProcId > 11", 3000)
     rules = policy(pool, "[[rule]]\nmatch = 'true'\nraise_siblings = true")
 
     pool.autorelease("run", *rules)
@@ -96,16 +157,19 @@ def test_jobs_that_materialize_later_are_caught_on_later_passes(start):
         finish(pool, f"ProcId < {finished}", 1500)
         wait(lambda: len(pool.jobs()) == 4, "jobs to materialize")
         pool.autorelease("run", *policy(pool, "raise_siblings = true"))
-        assert states(pool) == {f"{cluster}.{proc}": (IDLE, 1664) for proc in idle}
+        assert list(states(pool, "JobStatus == 1 && RequestMemory >= 1500 && RequestMemory < 2000")) == [
+            f"{cluster}.{proc}" for proc in idle
+        ]
 
 
 def test_a_quiet_pass_reads_no_history(start):
     pool = start("SCHEDD_DEBUG = D_COMMAND")
     pool.submit(IDLERS + "queue 10")
     pool.submit_one(held(65536))
+    pool.autorelease("run")  # which gives up on that job
     log = pool.home / "log/SchedLog"
 
-    pool.autorelease("run", *policy(pool, "raise_siblings = true"))
+    pool.autorelease("run", *policy(pool, "raise_siblings = true\nlearn_retries = true"))
     assert "QUERY_SCHEDD_HISTORY" not in log.read_text()
     pool.autorelease("report")
     assert "QUERY_SCHEDD_HISTORY" in log.read_text()

@@ -140,3 +140,16 @@ def test_220_mb_take_under_300(tmp_path, form):
         status, output, peak_mb = peak_mb_of([*AUTORELEASE, command, "--ads", tmp_path / "ads"])
         assert (status, said in output, peak_mb < 300) == (0, True, True)
     (tmp_path / "ads").unlink()
+
+
+def test_a_ladder_to_paste_where_few_jobs_need_much(tmp_path):
+    jobs = (
+        [ran(256, 600, 153, killed_at_mb=128)] * 50
+        + [ran(128, 600, 100)] * 42
+        + [ran(2048, 600, 1200, killed_at_mb=1024)] * 8
+    )
+    ads = history(tmp_path, jobs, [ran(4096, 600, 3000, killed_at_mb=2048)] * 9)
+    varied, alike = result(offline("report", "--json", *ads))["rows"]
+    assert (varied["request_memory_mb"], varied["ladder_mb"], alike["ladder_mb"]) == (1408, [256, 1280], [])
+    assert varied["ladder_saves_percent"] == round(100 * (1 - (256 + 0.08 * 1280) / 1408))
+    assert "    request_memory = 256 MB\n    retry_request_memory = 1280 MB\n" in offline("report", *ads).stdout

@@ -1,0 +1,140 @@
+"""One cluster's jobs on a few slots, with the product's own planner making a pass every minute."""
+
+import heapq
+import itertools
+import math
+from collections import deque
+from typing import NamedTuple
+
+from autorelease.core.decision import Decision
+from autorelease.core.groups import Learned, as_sibling, as_siblings
+from autorelease.core.idle import decide_idle
+from autorelease.core.job import COMPLETED, HELD, IDLE, RUNNING, Basis, Job, Record
+from autorelease.core.learn import NEWEST, Sibling, learn
+from autorelease.core.past import Past
+from autorelease.core.plan import decide_held
+from autorelease.core.policy import Policy
+from autorelease.core.probe import Room, Site
+from autorelease.units import MINUTE, round_up
+
+RELEARN = 1.02  # learning again only once kills and finishes have grown by 2% keeps large groups quick
+SITE = Site()
+
+
+class Task(NamedTuple):
+    peak_mb: int
+    seconds: float
+    reported: float = 1  # the part of its peak that a sample catches
+
+
+class NoLimits:
+    """The probe of a job with no expressions, in a pool with slots of any size."""
+
+    def matches(self, expression: str) -> bool:
+        return False
+
+    def room(self, had_mb: int, wanted_mb: int) -> Room:
+        return Room(wanted_mb, Basis.CHECKED)
+
+    def submit_limit(self, had_mb: int, wanted_mb: int) -> None:
+        return None
+
+    def recipe_mb(self, above_mb: int) -> int:
+        return 0
+
+    def has_recipe(self) -> bool:
+        return False
+
+    def request_is_steady(self) -> bool:
+        return True
+
+    def periodic_effect(self, record: Record) -> None:
+        return None
+
+
+class Cluster:
+    """`lost` is the part of its run time that a killed run lasts."""
+
+    def __init__(self, tasks: list[Task], first_mb: int, slots: int, lost: float, policy: Policy) -> None:
+        self.tasks, self.first_mb, self.slots, self.lost, self.policy = tasks, first_mb, slots, lost, policy
+        self.fresh = deque(range(len(tasks)))
+        self.released = deque[int]()
+        self.running: list[tuple[float, int]] = []  # a heap, by when each run ends
+        self.held: list[int] = []
+        self.begun: dict[int, Past] = {}  # the jobs that have started, and not yet succeeded
+        self.succeeded = deque[Sibling]()  # newest first
+        self.earlier: list[Sibling] = []
+        self.learned: Learned | None = None
+        self.now = self.waste = 0.0  # waste is in MB-seconds: killed runs, and memory reserved but unused
+        self.kills = self.endings = self.endings_learned_from = 0
+
+    def run(self) -> "Cluster":
+        next_pass = 0.0
+        while self.fresh or self.released or self.running or self.held:
+            while (self.released or self.fresh) and len(self.running) < self.slots:
+                self.start((self.released or self.fresh).popleft())
+            if self.running and self.running[0][0] < next_pass:
+                self.now, proc = heapq.heappop(self.running)
+                self.end(proc)
+                continue
+            self.now, next_pass = next_pass, next_pass + MINUTE
+            if self.running and not self.held:  # skip the passes that would find nothing new
+                next_pass = max(next_pass, self.running[0][0] // MINUTE * MINUTE + MINUTE)
+            self.make_a_pass()
+        return self
+
+    def start(self, proc: int) -> None:
+        """An idle job is sized as it starts, which comes to the same as at every pass, and is quicker."""
+        past = self.begun.get(proc) or Past(Job(1, proc, "", IDLE, request_mb=self.first_mb))
+        job, task = past.job, self.tasks[proc]
+        if self.learned:
+            job = changed(job, decide_idle(job, NoLimits(), self.policy, SITE, self.now, self.learned))
+        job = job._replace(status=RUNNING, since=int(self.now), provisioned_mb=round_up(job.request_mb))
+        self.begun[proc] = past._replace(job=job, starts=past.starts + 1)
+        heapq.heappush(self.running, (self.now + self.run_seconds(task, job), proc))
+
+    def run_seconds(self, task: Task, job: Job) -> float:
+        return task.seconds if task.peak_mb <= job.provisioned_mb else task.seconds * self.lost
+
+    def end(self, proc: int) -> None:
+        past, task = self.begun.pop(proc), self.tasks[proc]
+        job, seconds = past.job, self.run_seconds(task, past.job)
+        past = past._replace(last_run_s=seconds, all_runs_s=past.all_runs_s + seconds)
+        self.endings += 1
+        if task.peak_mb <= job.provisioned_mb:
+            self.waste += (job.provisioned_mb - task.peak_mb) * seconds
+            job = job._replace(status=COMPLETED, usage_mb=math.ceil(task.peak_mb * task.reported))
+            self.succeeded.appendleft(as_sibling(past._replace(job=job)))
+            return
+        self.waste += job.provisioned_mb * seconds
+        self.kills += 1
+        message = f"Job has gone over cgroup memory limit of {job.provisioned_mb} megabytes."
+        job = job._replace(status=HELD, code=34, subcode=102, message=message, num_holds=job.num_holds + 1)
+        self.begun[proc] = past._replace(job=job, was_held_last=True, stops_by_starter=job.num_holds)
+        self.held.append(proc)
+
+    def make_a_pass(self) -> None:
+        rule = self.policy.default
+        has_use = (rule.learn_retries and self.held) or (rule.raise_siblings and (self.fresh or self.released))
+        if has_use and self.kills and self.endings > self.endings_learned_from * RELEARN:
+            newest = list(itertools.islice(self.succeeded, NEWEST))
+            unfinished = as_siblings(list(self.begun.values()), (), self.now, newest)
+            lesson = learn([*newest, *unfinished], self.earlier, self.first_mb, rule.max_memory_mb)
+            self.learned, self.endings_learned_from = Learned(lesson, {}), self.endings
+        for proc in self.held:
+            job = self.begun[proc].job
+            job = changed(job, decide_held(job, NoLimits(), self.policy, SITE, job.since, self.learned))
+            self.begun[proc] = self.begun[proc]._replace(job=job)
+            if job.status == IDLE:
+                self.released.append(proc)
+        self.held.clear()
+
+    @property
+    def left_held(self) -> int:
+        return len(self.begun)
+
+
+def changed(job: Job, decision: Decision | None) -> Job:
+    if not (decision and decision.change and decision.new_mb):
+        return job
+    return job._replace(status=IDLE, request_mb=decision.new_mb, record=decision.change.record)
