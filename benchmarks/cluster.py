@@ -4,17 +4,17 @@ import heapq
 import itertools
 import math
 from collections import deque
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from autorelease.core.decision import Decision
 from autorelease.core.groups import Learned, as_sibling, as_siblings
-from autorelease.core.idle import decide_idle
 from autorelease.core.job import COMPLETED, HELD, IDLE, RUNNING, Basis, Job, Record
 from autorelease.core.learn import NEWEST, Sibling, learn
 from autorelease.core.past import Past
-from autorelease.core.plan import decide_held
 from autorelease.core.policy import Policy
 from autorelease.core.probe import Room, Site
+from autorelease.core.verdict import decide
 from autorelease.units import MINUTE, round_up
 
 RELEARN = 1.02  # learning again only once kills and finishes have grown by 2% keeps large groups quick
@@ -32,6 +32,9 @@ class NoLimits:
 
     def matches(self, expression: str) -> bool:
         return False
+
+    def requesting(self, mb: int) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def room(self, had_mb: int, wanted_mb: int) -> Room:
         return Room(wanted_mb, Basis.CHECKED)
@@ -88,7 +91,7 @@ class Cluster:
         past = self.begun.get(proc) or Past(Job(1, proc, "", IDLE, request_mb=self.first_mb))
         job, task = past.job, self.tasks[proc]
         if self.learned:
-            job = changed(job, decide_idle(job, NoLimits(), self.policy, SITE, self.now, self.learned))
+            job = changed(job, decide([(job, NoLimits())], self.policy, SITE, self.now, self.learned))
         job = job._replace(status=RUNNING, since=int(self.now), provisioned_mb=round_up(job.request_mb))
         self.begun[proc] = past._replace(job=job, starts=past.starts + 1)
         heapq.heappush(self.running, (self.now + self.run_seconds(task, job), proc))
@@ -123,7 +126,7 @@ class Cluster:
             self.learned, self.endings_learned_from = Learned(lesson, {}), self.endings
         for proc in self.held:
             job = self.begun[proc].job
-            job = changed(job, decide_held(job, NoLimits(), self.policy, SITE, job.since, self.learned))
+            job = changed(job, decide([(job, NoLimits())], self.policy, SITE, job.since, self.learned))
             self.begun[proc] = self.begun[proc]._replace(job=job)
             if job.status == IDLE:
                 self.released.append(proc)

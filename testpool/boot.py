@@ -49,6 +49,8 @@ def start(version: str, settings: str = "", *, startd: bool = True, kernel: bool
         assert process.stdout
         pool = Pool(version, home, root, path, int(process.stdout.readline()), users, bool(cgroups))
         try:
+            # A tool that entered the namespace before the master would be its first process, and end it on exit.
+            wait((home / "log/MasterLog").exists, "the master to start", 60, every=0.05)
             wait(lambda: pool.ready(startd), "the daemons to start", 60)
         except TimeoutError:
             logs = (log.read_text()[-1000:] for log in (home / "boot.log", *home.glob("log/MasterLog")))

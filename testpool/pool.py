@@ -55,7 +55,7 @@ class Pool:
         config = str(self.home / "condor_config")
         return {"PATH": os.environ["PATH"], "CONDOR_CONFIG": config, "AUTORELEASE_POLICY": str(default)}
 
-    def inside(self, *argv: str | Path, user: str | None = None) -> list[str]:
+    def inside(self, *argv: object, user: str | None = None) -> list[str]:
         """The command line that runs `argv` on the daemons' own system."""
         command = ["env", "-i", "-C", str(self.work), f"PATH={self.path}"]
         command += [f"CONDOR_CONFIG={self.home}/condor_config", *map(str, argv)]
@@ -64,7 +64,7 @@ class Pool:
         spaces = [f"--mount=/proc/{self.pid}/ns/mnt", f"--pid=/proc/{self.pid}/ns/pid_for_children"]
         return ["nsenter", *spaces, "chroot", f"--userspec={user or 0}:{user or 0}", str(self.root), *command]
 
-    def condor(self, *argv: str | Path, user: str | None = None, stdin: str = "") -> str:
+    def condor(self, *argv: object, user: str | None = None, stdin: str = "") -> str:
         """Run one of HTCondor's tools, as the pool's administrator unless `user` is given."""
         command = self.inside(*argv, user=user)
         done = subprocess.run(command, input=stdin, capture_output=True, text=True, errors="surrogateescape")

@@ -10,6 +10,7 @@ from autorelease.core.decision import Reason
 from autorelease.core.job import HELD, Basis, Job
 from autorelease.core.probe import Limit, Room, Site
 from autorelease.core.resource import MEMORY
+from autorelease.core.verdict import decide
 from testpool.pool import kernel_message
 
 NOW = 1_800_000_000
@@ -57,6 +58,10 @@ class World:
 
     def periodic_effect(self, record):
         return self.effect if record.to_mb > self.effect_above_mb else None
+
+
+def decide_held(job, probe, *rest):
+    return decide([(job, probe)], *rest)
 
 
 def long_form(attrs):

@@ -19,6 +19,7 @@ import pytest
 from testpool.pool import AUTORELEASE, slot_ad, wait
 
 ROOT = Path(__file__).parent.parent
+FIRST_RELEASE = "822cca3"
 IDLE, RUNNING, COMPLETED, HELD = 1, 2, 4, 5
 SMALL = 'min_memory = "128 MB"\nmax_memory = "512 MB"\n'
 STATE = "JobStatus RequestMemory Autorelease HoldReasonCode NumHolds ReleaseReason"
@@ -161,3 +162,16 @@ def passes_until_settled(pool, *options):
 def has_native(pool):
     """Whether it knows retry_request_memory."""
     return tuple(map(int, pool.condor("condor_version").split()[1].split("."))) >= (25, 2, 1)
+
+
+def cases(name):
+    return [json.loads(line) for line in (ROOT / f"tests/data/{name}.jsonl").read_text().splitlines()]
+
+
+def first_release(folder):
+    """Unpack the first release's source into a folder."""
+    archive = subprocess.run(["git", "-C", ROOT, "archive", FIRST_RELEASE], capture_output=True)
+    if archive.returncode:
+        cannot(f"this clone lacks commit {FIRST_RELEASE}")
+    subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
+    return folder

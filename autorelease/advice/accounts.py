@@ -14,7 +14,7 @@ from autorelease.condor.slots import Slots
 from autorelease.condor.whatif import HOLD, AdProbe, Surroundings
 from autorelease.core.decision import Reason
 from autorelease.core.holds import Kill
-from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED
+from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, Job
 from autorelease.core.past import (
     Need,
     Past,
@@ -25,14 +25,14 @@ from autorelease.core.past import (
     peak_of,
     seconds_lost,
 )
-from autorelease.core.plan import decide_held
 from autorelease.core.policy import Policy
 from autorelease.core.probe import Site
-from autorelease.core.resource import MEMORY, Resource
+from autorelease.core.resource import MEMORY, RESOURCES, Resource
+from autorelease.core.verdict import decide
 from autorelease.units import HOUR
 
 FINISHED = f"JobStatus == {COMPLETED} || JobStatus == {REMOVED}"
-NAMES = [*jobs.attributes(MEMORY), *whatif.ATTRIBUTES, *whatif.SITE_HOLD_ATTRIBUTES, *pasts.ATTRIBUTES]
+NAMES = [*jobs.attributes(*RESOURCES), *whatif.ATTRIBUTES, *whatif.SITE_HOLD_ATTRIBUTES, *pasts.ATTRIBUTES]
 
 
 class Trouble(NamedTuple):
@@ -75,7 +75,7 @@ class Accounts:
         self.unreadable: list[str] = []
 
     def __iter__(self) -> Iterator[Account]:
-        counted = "Autorelease isnt undefined || NumHoldsByReason isnt undefined || NumVacatesByReason isnt undefined"
+        counted = "(NumHoldsByReason ?: NumVacatesByReason ?: Autorelease ?: AutoreleaseDisk) isnt undefined"
         queued = all_of(any_of(FINISHED, maybe_killed(self.policy), counted), self.selection)
         seen = set()  # a job may leave the queue between the two readings
         for account in self.accounts_in(self.queue.pages(queued, self.names, self.queue.count(queued).total())):
@@ -96,11 +96,11 @@ class Accounts:
     def accounts_of(self, ad: Ad) -> list[Account]:
         if not classads.is_true(ad, classads.from_old(self.selection)):
             return []
-        return [self.account_of(AdProbe(ad, MEMORY, self.around, True))]
+        return [self.account_of(*view) for view in AdProbe(ad, MEMORY, self.around, True).views(self.policy.resources)]
 
-    def account_of(self, probe: AdProbe) -> Account:
-        past = pasts.read_past(probe.ad, probe.job())
-        job, kill, verdict = past.job, last_kill(past, self.policy.memory_holds), None
+    def account_of(self, job: Job, probe: AdProbe) -> Account:
+        past = pasts.read_past(probe.ad, job)
+        kill, verdict = last_kill(past, self.policy.memory_holds), None
         if job.status != IDLE and ended_in_its_last_hold(past):
             kill, verdict = self.when_it_was_held(probe, past)
         kills, trouble = kills_of(past, kill), None
@@ -126,7 +126,7 @@ class Accounts:
         with classads.overriding(probe.ad, {name: new for name, new in held.items() if new is not None}):
             job = probe.job()
             with classads.overriding(probe.ad, {"EnteredCurrentStatus": self.around.now}):
-                decision = decide_held(job, probe, self.policy, self.around.site, job.since)
+                decision = decide([(job, probe)], self.policy, self.around.site, job.since)
         return (decision.kill, (decision.reason, decision.rule.name)) if decision else (None, None)
 
 

@@ -14,7 +14,9 @@ from autorelease.core.past import Past, kills_of, last_kill, need_of, peak_of
 from autorelease.core.plan import rule_for, size_by_hand
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.remedy import Where, command_for
+from autorelease.core.resource import DISK, MEMORY, RESOURCES, Resource
 from autorelease.core.sizing import grow, times
+from autorelease.core.verdict import decide
 from autorelease.units import LARGEST_MB, MINUTE, duration, plural, round_up, size
 
 ATTRIBUTES = [
@@ -42,25 +44,34 @@ class Facts(NamedTuple):
     remove_reason: str
     was_requeued: bool  # its last run was killed for memory, and it went back to idle at the same size
     notes: list[str]
+    if_disk_were_raised: Decision | None  # for a disk hold that the policy leaves out
 
 
-def gather(probe: AdProbe, policy: Policy, decision: Decision | None) -> Facts:
-    job, ad = probe.job(), probe.ad
+def gather(first_probe: AdProbe, policy: Policy, decision: Decision | None, now: int) -> Facts:
+    ad, (for_memory, for_disk) = first_probe.ad, first_probe.views(RESOURCES)
+    is_about_disk = (
+        not find_kill(for_memory[0], policy.memory_holds) and find_kill(for_disk[0]) and for_disk[0].status != COMPLETED
+    )
+    job, probe = for_disk if (decision.job.resource == DISK if decision else is_about_disk) else for_memory
+    would_be = None
+    if job.resource == DISK and job.status == HELD and not decision:
+        would_be = decide([for_disk], policy.with_values(raise_disk=True), probe.around.site, now)
     past = pasts.read_past(ad, job)
     kill = last_kill(past, policy.memory_holds)
     room = probe.room(1, LARGEST_MB) if job.status in (IDLE, HELD) else None
     largest_mb = room.mb if room else 0
-    vacated = f"VacateReasonCode =?= {OUT_OF_RESOURCES} && VacateReasonSubCode =!= 104"
+    vacated = f"VacateReasonCode =?= {OUT_OF_RESOURCES} && VacateReasonSubCode =!= {DISK.subcode}"
     has_its_old_size = job.status == IDLE and not past.was_held_last and job.request_mb <= job.provisioned_mb
     return Facts(
         past=past,
         kill=kill,
         rule=rule_for(probe, policy),
         largest_mb=largest_mb,
-        by_hand_mb=size_by_hand(decision, probe) if decision else 0,
+        by_hand_mb=size_by_hand(one, probe) if (one := decision or would_be) else 0,
         remove_reason=classads.string(ad, "RemoveReason"),
         was_requeued=has_its_old_size and classads.is_true(ad, vacated),
-        notes=pitfalls.pitfalls(job, ad, largest_mb, kill is not None),
+        notes=pitfalls.pitfalls(job, ad, largest_mb, kill is not None) if job.resource == MEMORY else [],
+        if_disk_were_raised=would_be,
     )
 
 
@@ -84,6 +95,8 @@ def explain(facts: Facts, decision: Decision | None, story: Story) -> None:
     status = facts.past.job.status
     if decision:
         tell_decision(story, decision._replace(by_hand_mb=facts.by_hand_mb))
+    elif facts.if_disk_were_raised:
+        tell_disk_hold(story, facts.if_disk_were_raised._replace(by_hand_mb=facts.by_hand_mb))
     elif status == HELD:
         tell_other_hold(story, facts.past.job)
     elif status == IDLE:
@@ -99,13 +112,15 @@ def tell_past(story: Story, facts: Facts) -> None:
     past, job = facts.past, facts.past.job
     story.add("Job", f"{job.id} of {job.owner}, {state_of(past, story.now)}")
     if job.code:
-        kind = f"for {job.resource.name}" if facts.kill else "not for memory"
+        for_disk = find_kill(job._replace(resource=DISK))
+        kind = f"for {job.resource.name}" if facts.kill else "for disk" if for_disk else "not for memory"
         story.add(
             "Hold" if job.status == HELD else "Last hold", f"{kind} (code {job.code}/{job.subcode}): {job.message}"
         )
     peak_mb, has_exited = peak_of(past, facts.kill), job.status == COMPLETED
     usage = f"; measured peak {size(peak_mb)}" if peak_mb else "; its peak was not measured" if has_exited else ""
-    story.add("Request", (size(job.request_mb) if job.request_mb else "no number") + usage)
+    of_disk = " of disk" if job.resource == DISK else ""
+    story.add("Request", (size(job.request_mb) if job.request_mb else "no number") + of_disk + usage)
     if kills := kills_of(past, facts.kill):
         story.add("Kills", f"{kills} for {job.resource.name}, whoever retried it")
     retries = f"{job.retries or 'none'} so far"
@@ -134,7 +149,7 @@ def state_of(past: Past, now: int) -> str:
 def tell_decision(story: Story, decision: Decision) -> None:
     job, rule = decision.job, decision.rule
     if decision.reason != Reason.UNREADABLE:
-        story.add("Rule", f"{rule.name or 'the top-level values'}: {values_of(rule, job)}")
+        story.add("Rule", f"{rule.name or 'the top-level values'}: {values_of(rule, job.resource)}")
     story.add("Steps", *steps(decision))
     verbs = {
         "raise": f"the next pass sets {size(decision.new_mb)}{' and releases it' if decision.kill else ''}",
@@ -151,10 +166,10 @@ def tell_decision(story: Story, decision: Decision) -> None:
         )
 
 
-def values_of(rule: Rule, job: Job) -> str:
+def values_of(rule: Rule, resource: Resource) -> str:
     return (
-        f"factor {float(rule.factor):g}, min_memory {size(rule.min_memory_mb)}, "
-        f"max_memory {size(rule.max_memory_mb)}, max_retries {rule.max_retries}"
+        f"factor {float(rule.factor):g}, min_{resource.name} {size(rule.min_mb(resource))}, "
+        f"max_{resource.name} {size(rule.max_mb(resource))}, max_retries {rule.max_retries}"
     )
 
 
@@ -183,6 +198,16 @@ def product(mb: int, factor: Fraction, rounded_mb: int) -> str:
     exact_mb = times(mb, factor)
     rounding = f", and the next multiple of 128 MB is {size(rounded_mb)}" if rounded_mb != exact_mb else ""
     return f"{size(mb)} x {float(factor):g} is {size(exact_mb)}{rounding}"
+
+
+def tell_disk_hold(story: Story, would_be: Decision) -> None:
+    """A bare release would only fill the same disk again."""
+    job, stays = would_be.job, "it stays held, since the policy raises only memory."
+    if would_be.new_mb:
+        advice = f"{stays} With raise_disk = true, a pass would set {size(would_be.new_mb)} of disk and release it"
+        story.conclude(advice, story.where.edit_and_release(job, would_be.new_mb))
+    else:
+        story.conclude(f"{stays} Nor would raise_disk = true help: {would_be.why}", command_for(would_be, story.where))
 
 
 def tell_other_hold(story: Story, job: Job) -> None:
@@ -257,4 +282,4 @@ def removed_for_memory(facts: Facts, slot_mb: int) -> bool:
 
 
 def next_size(facts: Facts, too_small_mb: int) -> int:
-    return max(grow(too_small_mb, facts.rule.factor), facts.rule.min_memory_mb)
+    return max(grow(too_small_mb, facts.rule.factor), facts.rule.min_mb(facts.past.job.resource))

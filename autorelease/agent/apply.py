@@ -24,6 +24,8 @@ from autorelease.errors import Refused
 BATCH = 6500  # jobs
 ROUND = 60  # lots that are sorted into batches together
 
+HAS_CHANGED = "it changed while this pass was under way"
+
 Lot = list[Decision]
 Batch = list[Lot]
 
@@ -48,7 +50,7 @@ def lots_in_turn(writes: list[Decision]) -> list[Lot]:
     """The lots that hold every owner's first jobs, then those that hold every owner's next, and so on."""
     lots, lines = list[Lot](), dict[str, list[int]]()
     for alike in grouped(writes, after_the_record).values():
-        for same in grouped(alike, lambda decision: decision.change).values():
+        for same in grouped(alike, changes_of).values():
             for start in range(0, len(same), BATCH):
                 lots.append(same[start : start + BATCH])
                 for owner in dict.fromkeys(decision.job.owner for decision in lots[-1]):
@@ -81,36 +83,48 @@ def apply_batch(schedd: Schedd, batch: Batch, has_time: Callable[[], bool]) -> l
         by_owner = grouped(flat(batch), lambda decision: decision.job.owner).values()
         if len(by_owner) == 1:
             return [decision.instead(Reason.REFUSED, str(refusal)) for decision in flat(batch)]
-        parts = (list(grouped(theirs, change_of).values()) for theirs in by_owner)
+        parts = (list(grouped(theirs, changes_of).values()) for theirs in by_owner)
         return flat(apply_batch(schedd, part, has_time) for part in parts)
 
 
 def write(schedd: Schedd, batch: Batch, has_time: Callable[[], bool]) -> list[Decision]:
     """The record of each lot while there is time, and then the request and the release for those."""
-    token, resource = secrets.token_hex(4), batch[0][0].job.resource
-    begun, recorded = list[Decision](), 0
+    token = secrets.token_hex(4)  # marks the records that this very batch has written
+    begun, dropped, recorded = list[Decision](), list[Decision](), 0
     for lot in batch:
         if not has_time():
-            break
-        recorded += write_record(schedd, lot, token)
-        begun += lot
-    too_late = [one.unwritten(Reason.OUT_OF_TIME, "the pass ran short of time") for one in flat(batch)[len(begun) :]]
-    if not begun:
-        return too_late
+            dropped += [decision.unwritten(Reason.OUT_OF_TIME, "the pass ran short of time") for decision in lot]
+            continue
+        ready, failed = with_the_other_raised(schedd, lot) if lot[0].also else (lot, [])
+        recorded += write_record(schedd, ready, token) if ready else 0
+        begun, dropped = begun + ready, dropped + failed
+    return finish(schedd, begun, recorded, token) + dropped if begun else dropped
 
+
+def with_the_other_raised(schedd: Schedd, lot: Lot) -> tuple[Lot, list[Decision]]:
+    """For jobs that outgrew both memory and disk. Returns those whose other raise was written, and the rest."""
+    others = write(schedd, [[decision.also for decision in lot if decision.also]], lambda: True)
+    done = {other.job.id for other in others if other.new_mb}
+    failed = [one.instead(Reason.CHANGED, HAS_CHANGED) for one in lot if one.job.id not in done]
+    return [decision for decision in lot if decision.job.id in done], failed
+
+
+def finish(schedd: Schedd, begun: list[Decision], recorded: int, token: str) -> list[Decision]:
+    """The request, and then the release, for jobs whose records have been written."""
+    resource = begun[0].job.resource
     change, read, ours = change_of(begun[0]), jobs_of(begun), guards.recorded_by(resource, token)
     if change.request_mb is None or begun[0].action == "lower":
-        return outcomes(schedd, begun, recorded, done=ours) + too_late
+        return outcomes(schedd, begun, recorded, done=ours)
 
     new_value = str(change.request_mb * resource.per_mb)
     edited = schedd.edit(guards.as_read(read, ours), resource.request, new_value)
     if change.release_reason is None:
-        return outcomes(schedd, begun, edited, all_of(ours, guards.requesting(resource, change.request_mb))) + too_late
+        return outcomes(schedd, begun, edited, all_of(ours, guards.requesting(resource, change.request_mb)))
 
     ready, reason = guards.ready_for_release(read, change.request_mb, token), change.release_reason
     released = schedd.release(ready, reason)
     by_us = f'substr(ReleaseReason ?: LastReleaseReason, 0, {len(reason)}) =?= "{reason}"'
-    return outcomes(schedd, begun, released, all_of(ours, by_us), refused=ready) + too_late
+    return outcomes(schedd, begun, released, all_of(ours, by_us), refused=ready)
 
 
 def write_record(schedd: Schedd, lot: Lot, token: str) -> int:
@@ -143,7 +157,7 @@ def outcomes(schedd: Schedd, planned: list[Decision], written: int, done: str, r
         elif decision.job.id in done_ids:
             actual.append(decision)
         else:
-            actual.append(decision.unwritten(Reason.CHANGED, "it changed while this pass was under way"))
+            actual.append(decision.unwritten(Reason.CHANGED, HAS_CHANGED))
     return actual
 
 
@@ -154,6 +168,10 @@ def ids(schedd: Schedd, constraint: str) -> set[str]:
 def change_of(decision: Decision) -> Change:
     assert decision.change
     return decision.change
+
+
+def changes_of(decision: Decision) -> tuple[Change | None, Change | None]:
+    return decision.change, decision.also.change if decision.also else None
 
 
 def jobs_of(decisions: list[Decision]) -> list[Job]:

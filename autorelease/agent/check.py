@@ -136,7 +136,9 @@ def unforeseeable(site: Site) -> Iterator[str]:
     kinds = {
         "SYSTEM_PERIODIC_REMOVE": site.remove,
         "SYSTEM_PERIODIC_HOLD": site.hold,
-        "SUBMIT_REQUIREMENT": [text for _, text in site.submit_requirements if "requestmemory" in text.lower()],
+        "SUBMIT_REQUIREMENT": [
+            text for _, text in site.submit_requirements if re.search("request(memory|disk)", text.lower())
+        ],
     }
     for kind, texts in kinds.items():
         for text in texts:
@@ -165,7 +167,7 @@ def defeating_settings(settings: Settings, site: Site, policy: Policy) -> Iterat
     for name in ("IMMUTABLE_JOB_ATTRS", "PROTECTED_JOB_ATTRS", "SECURE_JOB_ATTRS"):
         listed = {word.lower() for word in settings.words(name)}
         who = "only a queue superuser" if name.startswith("PROTECTED") else "no pass"
-        for attribute in (MEMORY.request, MEMORY.record):
+        for attribute in (name for one in policy.resources for name in (one.request, one.record)):
             if attribute.lower() in listed:
                 yield f"{name} has {attribute}, so {who} can raise a job."
     most_retries = max((rule.max_retries for rule in policy.enabled_rules), default=0)

@@ -18,12 +18,12 @@ from autorelease.condor.whatif import AdProbe
 from autorelease.core.decision import Decision
 from autorelease.core.groups import Learned
 from autorelease.core.holds import suspect_hosts
-from autorelease.core.idle import WORTH_LOWERING, decide_idle
+from autorelease.core.idle import WORTH_LOWERING
 from autorelease.core.job import HELD, IDLE, Basis, Group
-from autorelease.core.plan import decide_held
 from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY, Resource
 from autorelease.core.turns import grouped, within_max_releases
+from autorelease.core.verdict import decide
 from autorelease.errors import CondorError, TimedOut
 from autorelease.units import DAY, duration
 
@@ -47,7 +47,7 @@ class Survey:
 def survey(reader: Reader, scope: Scope, progress: Progress = lambda *_: None, until: float = math.inf) -> Survey:
     """`until`, by time.monotonic(), is when the whole pass must be over. Half of the time is kept for writing."""
     queue, policy, result = reader.queue, reader.policy, Survey()
-    raised_and_idle = f"JobStatus == {IDLE} && {still_as_raised(MEMORY)}"
+    raised_and_idle = f"JobStatus == {IDLE} && ({any_of(*map(still_as_raised, policy.resources))})"
     counts = queue.count(
         all_of(any_of(f"JobStatus == {HELD}", raised_and_idle), scope.constraint)
     )  # all that a quiet pass asks
@@ -56,7 +56,7 @@ def survey(reader: Reader, scope: Scope, progress: Progress = lambda *_: None, u
     def read(constraint: str, at_most: float) -> list[Decision]:
         total = int(at_most) if at_most <= PAGE else queue.count(constraint).total()
         examined = reader.examine(
-            constraint, total, lambda probe: decide(probe, reader, result.lessons), progress, until
+            constraint, total, lambda probe: decision_of(probe, reader, result.lessons), progress, until
         )
         result.unread += examined.unread
         return within_max_releases(with_the_skipped(examined, reader), policy.max_releases)
@@ -64,7 +64,9 @@ def survey(reader: Reader, scope: Scope, progress: Progress = lambda *_: None, u
     held = read(all_of(f"JobStatus == {HELD}", maybe_killed(policy), scope.constraint), counts[HELD])
     result.other_holds = max(0, counts[HELD] - len(held) - result.unread)
     result.suspects = suspect_hosts(decision.job for decision in held)
-    idle_to_read = [*(maybe_stranded(reader, MEMORY) if counts[IDLE] else ()), *may_learn(result.lessons, policy)]
+    idle_to_read = may_learn(result.lessons, policy)
+    for resource in policy.resources if counts[IDLE] else ():
+        idle_to_read += maybe_stranded(reader, resource)
     idle = read(
         all_of(f"JobStatus == {IDLE}", any_of(*idle_to_read), scope.constraint), math.inf if idle_to_read else 0
     )
@@ -73,18 +75,15 @@ def survey(reader: Reader, scope: Scope, progress: Progress = lambda *_: None, u
     return result
 
 
-def decide(probe: AdProbe, reader: Reader, lessons: dict[Group, Learned]) -> Decision | None:
-    job, site, now = probe.job(), probe.around.site, reader.queue.now
-    learned = lessons.get(job.group) if lessons else None
-    if job.status == HELD:
-        decision = decide_held(job, probe, reader.policy, site, now, learned)
-    else:
-        decision = decide_idle(job, probe, reader.policy, site, now, learned)
+def decision_of(probe: AdProbe, reader: Reader, lessons: dict[Group, Learned]) -> Decision | None:
+    views = probe.views(reader.policy.resources)
+    learned = lessons.get(views[0][0].group) if lessons else None
+    decision = decide(views, reader.policy, probe.around.site, reader.queue.now, learned)
     if decision is None:
         return None
     notify_user = classads.string(probe.ad, "NotifyUser") if decision.gives_up else ""
     kill, why, worked, change = shared((decision.kill, decision.why, decision.sum, decision.change))
-    return Decision(job, decision.rule, kill, decision.reason, why, worked, change, decision.by_hand_mb, notify_user)
+    return decision._replace(kill=kill, why=why, sum=worked, change=change, notify_user=notify_user)
 
 
 @lru_cache(maxsize=4096)

@@ -58,7 +58,7 @@ def dry_run(words: Words, constraint: Words, allusers: bool, as_json: bool, **sh
     queue = setup.open_queue(policy, constraint)
     reader, scope = Reader(queue, policy), resolve(selection, queue)
     planned = survey(reader, scope, lambda done, total: log.progress("Reading", done, total))
-    remarks = notes.about_preview(queue, scope, planned)
+    remarks = notes.about_preview(reader, scope, planned)
     problems = planned.problems + planned.side_problems
     if as_json:
         output.print_json(planned.decisions, output.summary(reader, scope, planned), remarks, problems)

@@ -3,15 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from autorelease.agent.survey import Survey
+from autorelease.agent.survey import Survey, survey
 from autorelease.cli.folding import exact_ids
 from autorelease.condor import classads, jobs
 from autorelease.condor.constraints import all_of, owned_by
 from autorelease.condor.history import members
 from autorelease.condor.queue import Queue
+from autorelease.condor.reader import Reader
 from autorelease.condor.selection import Scope
 from autorelease.core.decision import Decision, Reason
+from autorelease.core.holds import OUT_OF_RESOURCES
 from autorelease.core.job import HELD, IDLE, Basis
+from autorelease.core.resource import MEMORY
 from autorelease.units import plural, printable
 
 SEVERAL_KILLS = 3
@@ -30,26 +33,28 @@ UNSEEN = {
 }
 
 
-def about_preview(queue: Queue, scope: Scope, survey: Survey) -> list[str]:
-    notes = [*about_selection(queue, scope), *about_plan(survey), *about_idle_siblings(queue, survey.decisions)]
+def about_preview(reader: Reader, scope: Scope, planned: Survey) -> list[str]:
+    queue = reader.queue
+    notes = [*about_selection(queue, scope), *about_plan(planned), *about_idle_siblings(queue, planned.decisions)]
     notes += [f"Job {job} was left out: {why}." for job, why in queue.left_out.items()]
+    notes += about_disk_holds(reader, scope, planned)
     if scope.others:
         notes.append(f"A preview only: {printable(str(scope.me))} may not change other owners' jobs.")
-    if scope.owner and not survey.decisions:
+    if scope.owner and not planned.decisions:
         theirs = all_of(f"JobStatus == {HELD}", f"!({owned_by(scope.owner)})", scope.anyones)
         if held := queue.count(theirs)[HELD]:
             notes.append(f"Other owners have {plural(held, 'held job')}; dry-run -allusers shows them.")
-    return notes + (queue.caveats or about_unseen_slots(survey.decisions))
+    return notes + (queue.caveats or about_unseen_slots(planned.decisions))
 
 
 def about_selection(queue: Queue, scope: Scope) -> list[str]:
     return [f"No job in {queue.name} matches {', '.join(scope.unmatched[:20])}."] if scope.unmatched else []
 
 
-def about_plan(survey: Survey) -> Iterator[str]:
-    if unreadable := [decision.job for decision in survey.decisions if decision.reason == Reason.UNREADABLE]:
+def about_plan(planned: Survey) -> Iterator[str]:
+    if unreadable := [decision.job for decision in planned.decisions if decision.reason == Reason.UNREADABLE]:
         yield f"Skipped as unreadable: {' '.join(exact_ids(unreadable))}."
-    yield from survey.suspects.values()
+    yield from planned.suspects.values()
 
 
 def about_unseen_slots(decisions: list[Decision]) -> list[str]:
@@ -63,7 +68,7 @@ def about_idle_siblings(queue: Queue, decisions: list[Decision]) -> list[str]:
     kills = Counter[int]()
     for decision in decisions:
         if decision.kill and decision.rule.enabled and not decision.rule.raise_siblings:
-            kills[decision.job.group.cluster] += decision.job.retry * (decision.job.resource.name == "memory")
+            kills[decision.job.group.cluster] += decision.job.retry * (decision.job.resource == MEMORY)
     clusters = [cluster for cluster, number in kills.items() if number >= SEVERAL_KILLS]
     idle = queue.count(all_of(f"JobStatus == {IDLE}", members(clusters)))[IDLE] if clusters else 0
     if not idle:
@@ -73,13 +78,28 @@ def about_idle_siblings(queue: Queue, decisions: list[Decision]) -> list[str]:
     ]
 
 
-def other_holds_by_cause(queue: Queue, scope: Scope, survey: Survey) -> Counter[str]:
+def about_disk_holds(reader: Reader, scope: Scope, planned: Survey) -> list[str]:
+    if not planned.other_holds:
+        return []
+    policy = reader.policy.with_values(raise_disk=True, raise_siblings=False, learn_retries=False)
+    not_the_kernels = (
+        f"JobStatus == {HELD} && (HoldReasonCode =!= {OUT_OF_RESOURCES} || HoldReasonSubCode =!= {MEMORY.subcode})"
+    )
+    with_disk = survey(reader.under(policy), Scope(all_of(not_the_kernels, scope.constraint)))
+    decided = {decision.job.id for decision in planned.decisions}
+    helped = sum(1 for decision in with_disk.decisions if decision.new_mb and decision.job.id not in decided)
+    return [f"raise_disk = true in the policy would help {plural(helped, 'job')} held for disk."] if helped else []
+
+
+def other_holds_by_cause(queue: Queue, scope: Scope, planned: Survey) -> Counter[str]:
     causes = Counter[str]()
-    if not survey.other_holds:
+    if not planned.other_holds:
         return causes
-    decided = {decision.job.id for decision in survey.decisions}
+    decided = {decision.job.id for decision in planned.decisions}
     names = ["ClusterId", "ProcId", "HoldReasonCode", "HoldReasonSubCode"]
-    for page in queue.pages(all_of(f"JobStatus == {HELD}", scope.constraint), names, survey.other_holds + len(decided)):
+    for page in queue.pages(
+        all_of(f"JobStatus == {HELD}", scope.constraint), names, planned.other_holds + len(decided)
+    ):
         for ad in page:
             if jobs.identify(ad).id not in decided:
                 code, subcode = (classads.source(ad, name) for name in names[2:])

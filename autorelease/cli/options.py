@@ -69,8 +69,7 @@ class Setup:
             return Schedd(self.name, self.pool)
         from autorelease.condor.saved import SavedQueue
 
-        names = [name for resource in RESOURCES for name in jobs.attributes(resource)]
-        names += [*whatif.ATTRIBUTES, *whatif.SITE_HOLD_ATTRIBUTES, "User", "Requirements"]
+        names = [*jobs.attributes(*RESOURCES), *whatif.ATTRIBUTES, *whatif.SITE_HOLD_ATTRIBUTES, "User", "Requirements"]
         return SavedQueue(self.ads, [*names, *texts, *(rule.match for rule in policy.rules)], max_mb)
 
 

@@ -37,6 +37,12 @@ def factor(value: object) -> Fraction:
     return Fraction(value).limit_denominator(1000)
 
 
+def with_unit(value: object) -> object:
+    if not re.search("[a-z]", str(value), re.IGNORECASE):
+        raise ValueError(f'{value!r} has no unit, and HTCondor would take it for KiB. Write it like "20 GB"')
+    return value
+
+
 def name(value: object) -> str:
     if not isinstance(value, str) or not value.strip() or not value.isprintable():
         raise ValueError(f'{value!r} is not a name. Write one line in quotes, such as "genomics"')
@@ -79,11 +85,20 @@ SETTINGS: Keys = {
     "check_slots": boolean,
     "raise_siblings": boolean,
     "learn_retries": boolean,
+    "raise_disk": boolean,
+    "min_disk": lambda value: parse_size(with_unit(value)),
+    "max_disk": lambda value: parse_cap(with_unit(value)),
 }
 TOP: Keys = {**SETTINGS, "max_releases": whole_number, "notify": command, "rule": tables, "memory_hold": tables}
 RULE: Keys = {**SETTINGS, "name": name, "match": classads.checked}
 HOLD: Keys = {"code": hold_code, "subcode": whole_number, "reason": pattern}
-FIELDS = {"min_memory": "min_memory_mb", "max_memory": "max_memory_mb", "max_hold_age": "max_hold_age_s"}
+FIELDS = {
+    "min_disk": "min_disk_mb",
+    "max_disk": "max_disk_mb",
+    "min_memory": "min_memory_mb",
+    "max_memory": "max_memory_mb",
+    "max_hold_age": "max_hold_age_s",
+}
 
 
 def load_policy(path: str | None) -> Policy:

@@ -82,7 +82,7 @@ def tell_of_job(reader: Reader, scope: Scope, ad: Ad, story: Story, as_json: boo
     decision = decision_for(job, reader, scope)
     if job.status in (IDLE, HELD):
         reader.load_slots()
-    examined = reader.examine_ads([ad], lambda probe: explain.gather(probe, reader.policy, decision))
+    examined = reader.examine_ads([ad], lambda probe: explain.gather(probe, reader.policy, decision, story.now))
     more: dict[str, object] = {}
     for _, skip in examined.skipped:
         decision = Decision(job, reader.policy.default, None, skip.reason, skip.why)

@@ -35,12 +35,13 @@ MANAGER = (
 MOVES_WITH_EACH_RUN = re.compile(r"usage|residentset|imagesize|^num|count$|^last|hold|provisioned|^match_")
 
 
-@cache
-def attributes(resource: Resource) -> list[str]:
+def attributes(*resources: Resource) -> list[str]:
     """What read_job reads."""
-    own = [resource.request, resource.provisioned, resource.usage, resource.usage_kb, resource.record]
-    native = [f"{prefix}{resource.request}" for prefix in ("Retry", "Max", "TransformBody_")]
-    return [*USUAL, *RARE, *own, resource.owner_cap, *native]
+    names = [*USUAL, *RARE]
+    for one in resources:
+        names += [one.request, one.provisioned, one.usage, one.usage_kb, one.record, one.owner_cap]
+        names += [f"{prefix}{one.request}" for prefix in ("Retry", "Max", "TransformBody_")]
+    return names
 
 
 @cache

@@ -6,7 +6,7 @@ from autorelease.condor.jobs import megabytes
 from autorelease.core.holds import OUT_OF_RESOURCES, find_kill
 from autorelease.core.job import HELD, Job
 from autorelease.core.past import Past
-from autorelease.core.resource import DISK, MEMORY, RESOURCES
+from autorelease.core.resource import DISK, MEMORY
 
 ATTRIBUTES = """
     ExitCode ExitBySignal ExitSignal LastJobStatus NumJobStarts LastRemoteWallClockTime RemoteWallClockTime RequestCpus
@@ -27,8 +27,10 @@ def read_past(ad: Ad, job: Job) -> Past:
         last_run_s=seconds(ad, "LastRemoteWallClockTime ?: RemoteWallClockTime"),
         all_runs_s=all_runs_s or 0,
         cores=min(max(number(ad, "RequestCpus ?: 1") or 1, 0), 10**6),
-        stops_by_starter=stops_by_starter(ad, job),
-        stops_by_policy=stops(ad, "StartdHeldJob") + stops(ad, "SystemPolicy"),
+        stops_by_starter=but_for_the_other(
+            ad, job, stops(ad, "JobOutOfResources") if has_the_starters_stops(ad, job) else 0
+        ),
+        stops_by_policy=but_for_the_other(ad, job, stops(ad, "StartdHeldJob") + stops(ad, "SystemPolicy")),
         native=bool(job.native_rungs or job.native_retries),
         first_request_mb=megabytes(ad, first) if job.resource == MEMORY and not job.record.first_mb else 0,
         recorded_at=integer(ad, f"{job.resource.record}.Time ?: 0") if job.record.to_mb else 0,
@@ -46,15 +48,16 @@ def stops(ad: Ad, cause: str) -> int:
     return min(max(0, integer(ad, f"max({{{counts}}})")), 10**6)
 
 
-def stops_by_starter(ad: Ad, job: Job) -> int:
-    """One count covers memory and disk. What the other's record does not claim goes to the cause of the last hold."""
-    if not (total := stops(ad, "JobOutOfResources")):
-        return 0
+def has_the_starters_stops(ad: Ad, job: Job) -> bool:
+    """One count covers memory and disk. It goes to the cause of the last hold, or else of the job's native retry."""
     if job.code == OUT_OF_RESOURCES:
-        last_was_disk = find_kill(job._replace(resource=DISK)) is not None
+        is_for_disk = find_kill(job._replace(resource=DISK)) is not None
     else:
-        last_was_disk = classads.raw_string(ad, 'TransformOnEvict ?: ""').lower() == DISK.request.lower()
-    if job.resource != (DISK if last_was_disk else MEMORY):
-        return 0
-    (other,) = (resource for resource in RESOURCES if resource != job.resource)
-    return max(0, total - max(0, integer(ad, f"{other.record}.Retry ?: 0")))
+        is_for_disk = classads.raw_string(ad, 'TransformOnEvict ?: ""').lower() == DISK.request.lower()
+    return is_for_disk == (job.resource == DISK)
+
+
+def but_for_the_other(ad: Ad, job: Job, count: int) -> int:
+    """Less the stops that the other resource's record claims."""
+    other = MEMORY if job.resource == DISK else DISK
+    return count and max(0, count - max(0, integer(ad, f"{other.record}.Retry ?: 0")))

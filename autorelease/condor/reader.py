@@ -44,6 +44,12 @@ class Reader:
         """What could not be read. The jobs that depend on it wait."""
         return [problem for problem in (self.queue.site().problem, self.slots.problem) if problem]
 
+    def under(self, policy: Policy) -> "Reader":
+        """The same queue and slots, with another policy."""
+        other = Reader(self.queue, policy, self.extra_names)
+        other.slots = self.slots
+        return other
+
     def load_slots(self) -> None:
         if not self.slots.names:
             self.slots.load()
@@ -53,7 +59,7 @@ class Reader:
         site = self.queue.site()
         texts = [*site.release, *site.hold, *site.remove, *(text for _, text in site.submit_requirements)]
         texts += [rule.match for rule in self.policy.rules]
-        names = {*jobs.attributes(MEMORY), *whatif.ATTRIBUTES, *self.slots.job_names, *self.extra_names}
+        names = {*jobs.attributes(*self.policy.resources), *whatif.ATTRIBUTES, *self.slots.job_names, *self.extra_names}
         names.update(whatif.SITE_HOLD_ATTRIBUTES if site.hold else (), classads.NAME.findall(" ".join(texts)))
         return sorted(names)
 

@@ -3,7 +3,8 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from autorelease.condor import classads, expressions
@@ -62,6 +63,13 @@ class AdProbe:
         if job.status == HELD and job.code in (STARTD, SYSTEM_POLICY):
             return job._replace(more_would_cure=self.more_would_cure(job))
         return job
+
+    def views(self, resources: Iterable[Resource]) -> list[tuple[Job, "AdProbe"]]:
+        probes = (self if one == self.resource else replace(self, resource=one) for one in resources)
+        return [(probe.job(), probe) for probe in probes]
+
+    def requesting(self, mb: int) -> AbstractContextManager[None]:
+        return classads.overriding(self.ad, {self.resource.request: mb * self.resource.per_mb})
 
     def matches(self, expression: str) -> bool:
         return classads.is_true(self.ad, classads.from_old(expression))

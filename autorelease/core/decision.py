@@ -93,6 +93,7 @@ class Decision(NamedTuple):
     change: Change | None = None  # None if the job is not to be touched
     by_hand_mb: int = 0  # a request that a person could safely set; worked out only for those who are told
     notify_user: str = ""  # likewise
+    also: "Decision | None" = None  # a raise of its other resource, to be written first
 
     @property
     def action(self) -> str:
@@ -109,7 +110,7 @@ class Decision(NamedTuple):
 
     def instead(self, reason: Reason, why: str) -> "Decision":
         """The same job and sum, with nothing to write."""
-        return self._replace(reason=reason, why=why, change=None)
+        return self._replace(reason=reason, why=why, change=None, also=None)
 
     def unwritten(self, reason: Reason, why: str) -> "Decision":
         """When its change could not be made. If that was only a note, the verdict stands."""

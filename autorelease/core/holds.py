@@ -8,21 +8,22 @@ from typing import NamedTuple
 
 from autorelease.core.job import Job
 from autorelease.core.policy import MemoryHold
-from autorelease.core.resource import MEMORY, RESOURCES
-from autorelease.units import LARGEST_MB, plural
+from autorelease.core.resource import DISK, MEMORY, RESOURCES
+from autorelease.units import LARGEST_MB, parse_size, plural
 
 STARTD, SYSTEM_POLICY, OUT_OF_RESOURCES = 21, 26, 34
 CODES = (STARTD, SYSTEM_POLICY, OUT_OF_RESOURCES)
 BY_A_PERSON = (1, 15)  # condor_hold, and hold = true in a submit file
 
-# A host's name, a path and a GPU's memory may all say "memory" in a hold that is about something else.
-NOISE = "^Error from [^ ]*:|(^|[ '=])/[^ ]*|(gpus?|cuda|video)[ _]?(memory|mem|ram)"
+# A host's name, a path, a GPU and a quota may all name a resource in a hold that no larger request cures.
+NOISE = "^Error from [^ ]*:|(^|[ '=])/[^ ]*|(gpus?|cuda|video)[ _]?(memory|mem|ram)|disk quota"
 OTHER_CAUSES = r"time\b|wall|cpu|start(s|ed)\b|\|\|"
 NEARLY_FULL = 0.9
 BY_REQUEST = "its request"
 
 LIMIT = re.compile(r"over (?:cgroup )?memory limit of (\d{1,9}) (?:megabytes|Mb)")
 USAGE = re.compile(r"(?:Peak|Last measured) usage: (\d{1,9}) megabytes")
+VOLUME = re.compile(r"disk \((\d{1,5}(?:\.\d\d)? [KMG]B)\)")  # 23.9 says 0.00 GB for any small one
 HOST = re.compile(r"Error from (?:\S*@)?([\w.-]+):")
 
 
@@ -93,6 +94,8 @@ def at_starters_limit(job: Job) -> Kill:
         source = "the hold message"
     elif limit_mb := job.provisioned_mb:
         source = job.resource.provisioned
+    elif (volume := VOLUME.search(job.message)) and parse_size(volume[1]):
+        limit_mb, source = parse_size(volume[1]), "the hold message"
     else:
         limit_mb, source = job.had_mb, BY_REQUEST
     return Kill(limit_mb, source, usage_mb if usage_mb > limit_mb else 0)
@@ -100,10 +103,19 @@ def at_starters_limit(job: Job) -> Kill:
 
 def at_policys_limit(job: Job) -> Kill:
     """A startd's stock policy compares usage with the slot, but a site's own may compare it with the request."""
-    outgrew_its_slot = job.code == STARTD and 0 < job.provisioned_mb < job.usage_mb
-    limit_mb = job.provisioned_mb if outgrew_its_slot else job.had_mb
+    outgrew_its_slot = 0 < job.provisioned_mb < job.usage_mb
+    usage_is_stale = job.resource == DISK and job.usage_mb < job.had_mb  # and a slot's disk can be far past the request
+    by_its_slot = job.code == STARTD and job.provisioned_mb and (outgrew_its_slot or usage_is_stale)
+    limit_mb = job.provisioned_mb if by_its_slot else job.had_mb
     source = job.resource.provisioned if limit_mb == job.provisioned_mb != job.request_mb else BY_REQUEST
     return Kill(limit_mb, source, job.usage_mb if job.usage_mb > limit_mb else 0, job.rounded_usage_mb)
+
+
+def outgrown_slot(job: Job) -> Kill | None:
+    """For a job whose hold is for the other resource."""
+    if 0 < job.provisioned_mb < job.usage_mb:
+        return Kill(job.provisioned_mb, job.resource.provisioned, job.usage_mb, job.rounded_usage_mb)
+    return None
 
 
 def without_noise(message: str) -> str:

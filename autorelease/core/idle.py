@@ -22,7 +22,7 @@ def decide_idle(
     if job.status != IDLE or not job.request_mb:
         return None
     rule = rule_for(probe, policy)
-    if not_ours(job, probe, rule):
+    if not rule.raises(job.resource) or not_ours(job, probe, rule):
         return None
     if mended := mend_stranded(job, probe, policy, rule, site, now):
         return mended

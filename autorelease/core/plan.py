@@ -3,8 +3,8 @@
 from autorelease.core.caps import NO_SLOT, policy_cap, room_for, slot_cap, submit_cap
 from autorelease.core.decision import NEEDS_A_PERSON, Cap, Change, Decision, Reason
 from autorelease.core.groups import Learned
-from autorelease.core.holds import Kill, find_kill
-from autorelease.core.job import HELD, VANILLA, Basis, Job, Record
+from autorelease.core.holds import Kill
+from autorelease.core.job import VANILLA, Basis, Job, Record
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.probe import Probe, Site
 from autorelease.core.sizing import has_a_retry_left, sum_for_retry
@@ -19,14 +19,13 @@ EFFECTS = {
 }
 
 
-def decide_held(
-    job: Job, probe: Probe, policy: Policy, site: Site, now: float, learned: Learned | None = None
+def decide_kill(
+    job: Job, probe: Probe, kill: Kill, policy: Policy, site: Site, now: float, learned: Learned | None = None
 ) -> Decision | None:
-    """None unless the job is held for its resource."""
-    kill = find_kill(job, policy.memory_holds) if job.status == HELD else None
-    if kill is None:
-        return None
+    """For a held job. None if its rule does not raise this resource."""
     rule = rule_for(probe, policy)
+    if not rule.raises(job.resource):
+        return None
     may_learn = rule.learn_retries and job.retry <= rule.max_retries
     taught = learned.after_kill(job, rule, kill.base_mb) if learned and may_learn else (0, "")
     why = which_retry(job, rule) + (", sized from its siblings" if taught[0] else "")

@@ -3,8 +3,10 @@
 import re
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
+from autorelease.core.resource import MEMORY, RESOURCES, Resource
 from autorelease.units import WEEK, printable
 
 
@@ -23,6 +25,18 @@ class Rule:
     check_slots: bool = True
     raise_siblings: bool = False
     learn_retries: bool = False
+    raise_disk: bool = False
+    min_disk_mb: int = 1024
+    max_disk_mb: int = 102400
+
+    def raises(self, resource: Resource) -> bool:
+        return resource == MEMORY or self.raise_disk
+
+    def min_mb(self, resource: Resource) -> int:
+        return self.min_memory_mb if resource == MEMORY else self.min_disk_mb
+
+    def max_mb(self, resource: Resource) -> int:
+        return self.max_memory_mb if resource == MEMORY else self.max_disk_mb
 
 
 @dataclass(frozen=True)
@@ -54,6 +68,11 @@ class Policy:
         """The same with these values in every rule."""
         default, *rules = (replace(rule, **values) for rule in (self.default, *self.rules))
         return replace(self, default=default, rules=tuple(rules))
+
+    @cached_property
+    def resources(self) -> list[Resource]:
+        """Those that some rule raises."""
+        return [one for one in RESOURCES if any(rule.raises(one) for rule in (*self.rules, self.default))]
 
     @property
     def learns(self) -> bool:

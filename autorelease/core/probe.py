@@ -1,5 +1,6 @@
 """What the planner may ask about a job's surroundings. Each answer follows from what a pass has already read."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -39,6 +40,9 @@ class Probe(Protocol):
     """The questions about one job that only evaluating ClassAds can answer."""
 
     def matches(self, expression: str) -> bool: ...
+
+    def requesting(self, mb: int) -> AbstractContextManager[None]:
+        """Inside, any probe of this job answers as if it had this request."""
 
     def room(self, had_mb: int, wanted_mb: int) -> Room | None:
         """None if the collector did not answer."""

@@ -6,6 +6,7 @@ from autorelease.core.decision import Sum
 from autorelease.core.holds import Kill
 from autorelease.core.job import Job
 from autorelease.core.policy import Rule
+from autorelease.core.resource import MEMORY
 from autorelease.units import divide_up, round_up
 
 
@@ -28,7 +29,7 @@ def sum_for_retry(job: Job, kill: Kill, rule: Rule, learned_mb: int = 0, evidenc
         return Sum(grown_mb, job.request_mb, "the raise already made", job.request_mb, evidence)
     wanted_mb, lifted_by = grown_mb, ""
     for floor_mb, name in (
-        (0 if learned_mb else rule.min_memory_mb, "min_memory"),
+        (0 if learned_mb else rule.min_mb(job.resource), f"min_{job.resource.name}"),
         (round_up(kill.judged_at_mb), "its usage as the schedd rounds it"),
         (next_native_rung(job, kill), "its own next retry size"),
         (job.request_mb, "its present request"),
@@ -59,4 +60,5 @@ def has_a_retry_left(job: Job, kill: Kill, rule: Rule) -> bool:
     """Learned steps can be small. So with them, a job goes on until it has had what plain raises would have given."""
     if job.retry <= rule.max_retries:
         return True
-    return rule.learn_retries and job.record.retry > 0 and kill.base_mb < ladder(job.record.first_mb or 1, rule)[-1]
+    may_have_learned = rule.learn_retries and job.resource == MEMORY and job.record.retry > 0
+    return may_have_learned and kill.base_mb < ladder(job.record.first_mb or 1, rule)[-1]

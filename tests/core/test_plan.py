@@ -3,12 +3,11 @@
 from fractions import Fraction
 
 import pytest
-from builders import NOW, World, killed
+from builders import NOW, World, decide_held, killed
 
 from autorelease.core.decision import Reason
 from autorelease.core.idle import decide_idle
 from autorelease.core.job import IDLE, RUNNING, Basis, Record
-from autorelease.core.plan import decide_held
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.probe import Limit, Site
 from autorelease.core.sizing import ladder

@@ -3,16 +3,15 @@
 import json
 import time
 
-from helpers import HELD, IDLE, ROOT, but_for_notes, by_job, offline, policy, reasons, states
+import pytest
+from helpers import HELD, IDLE, but_for_notes, by_job, cases, offline, policy, reasons, states
 
 from testpool.pool import held
 
-CASES = [json.loads(line) for line in (ROOT / "tests/data/holds.jsonl").read_text().splitlines()]
 
-
-def submit_cases(pool):
+def submit_cases(pool, name):
     jobs = {}
-    for case in CASES:
+    for case in cases(name):
         attrs = {"EnteredCurrentStatus": "NOW-600", **case["attrs"]}
         since = int(time.time()) + int(attrs.pop("EnteredCurrentStatus").removeprefix("NOW"))
         lines = held(attrs.pop("RequestMemory"), code=case["code"], subcode=case["subcode"], reason=case["reason"])
@@ -24,30 +23,35 @@ def submit_cases(pool):
     return jobs
 
 
-def test_every_case_comes_out_right_live_and_from_each_kind_of_dump(start):
+@pytest.mark.parametrize(
+    ("name", "attribute", "other", "text"),
+    [("holds", "RequestMemory", "RequestDisk", ""), ("disk", "RequestDisk", "RequestMemory", "raise_disk = true")],
+)
+def test_every_case_comes_out_right_live_and_from_each_kind_of_dump(start, name, attribute, other, text):
     pool = start("PERIODIC_EXPR_INTERVAL = 0")  # or the jobs' own recipes would fire first
-    cases = submit_cases(pool)
+    jobs, rules = submit_cases(pool, name), policy(pool, text)
     before = pool.jobs()
-    assert {job: ad["JobStatus"] for job, ad in before.items()} == dict.fromkeys(cases, HELD)
+    assert {job: ad["JobStatus"] for job, ad in before.items()} == dict.fromkeys(jobs, HELD)
     dumps = [pool.condor("condor_q", "-allusers", form) for form in ("-long", "-json")]
     dumps.append("".join(json.dumps(ad) + "\n" for ad in json.loads(dumps[1])))
+    if name == "disk":
+        pool.autorelease("run")
+        assert pool.jobs() == before
 
-    done = by_job(pool.autorelease("run", "--json"))
+    done = by_job(pool.autorelease("run", "--json", *rules))
 
     after, wrong = pool.jobs(), {}
-    for job, case in cases.items():
+    for job, case in jobs.items():
         least, most = case["release_at"] or (1, 0)
-        released = after[job].get("ReleaseReason", "").startswith("autorelease")
-        right = (
-            least <= after[job]["RequestMemory"] <= most
-            if released
-            else but_for_notes(after)[job] == but_for_notes(before)[job]
-        )
-        if not right or not (released or case["may_stay_held"]):
+        if after[job].get("ReleaseReason", "").startswith("autorelease"):
+            right = least <= after[job][attribute] <= most and after[job][other] == before[job][other]
+        else:
+            right = case["may_stay_held"] and but_for_notes(after)[job] == but_for_notes(before)[job]
+        if not right:
             wrong[case["id"]] = done.get(job)
     assert wrong == {}
     for dump in dumps:
-        assert by_job(offline("dry-run", "--json", "--ads", "-", stdin=dump)) == done
+        assert by_job(offline("dry-run", "--json", "--ads", "-", *rules, stdin=dump)) == done
 
 
 def test_a_request_may_hide_that_it_reads_the_cpu_count(pool):

@@ -10,16 +10,26 @@ import time
 from collections import Counter
 
 import pytest
-from helpers import HELD, IDLE, ROOT, STATE, advertise, hold_again, reasons, states, two_users
+from helpers import HELD, IDLE, ROOT, advertise, hold_again, policy, reasons, states, two_users
 
+from autorelease.core.resource import DISK, MEMORY, RESOURCES
 from testpool.pool import AUTORELEASE, become, held, wait
 
 RECORD, REQUEST, RELEASE = range(3)
 NO_LIMIT = "Job has encountered an out-of-memory event."
 
 
-def paused(pool, step, user=None):
-    command = [*become(user), sys.executable, ROOT / "tests/stepper.py", str(step), "run", "--json", "--quiet"]
+def paused(pool, step, user=None, options=()):
+    command = [
+        *become(user),
+        sys.executable,
+        ROOT / "tests/stepper.py",
+        str(step),
+        "run",
+        "--json",
+        "--quiet",
+        *options,
+    ]
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     process = subprocess.Popen(command, env=pool.env, text=True, **pipes)
     assert process.stderr.readline() == "paused\n"
@@ -45,21 +55,71 @@ def crash_schedd(pool):
     assert pool.daemon_pid("schedd") != old
 
 
-def unraised(mb):
-    """Holds with a limit in the message, with none anywhere, and that look like memory only until the raise."""
-    return [held(mb), held(mb, reason=NO_LIMIT), held(mb, code=26, subcode=0, reason="memory", MemoryUsage=mb)]
+class Jobs:
+    """Jobs that are held for one resource, in MB whichever it is."""
+
+    def __init__(self, pool, resource):
+        self.pool, self.resource = pool, resource
+        self.options = policy(pool, "raise_disk = true" if resource == DISK else "")
+        self.no_figures = NO_LIMIT if resource == MEMORY else "Job has exceeded allocated disk."
+
+    def held(self, mb, **more):
+        if self.resource == MEMORY:
+            return held(mb, **more)
+        message = f"Job has exceeded allocated disk ({mb}.00 MB)."
+        return held(**{"subcode": 104, "reason": message, "RequestDisk": mb * 1024, **more})
+
+    def of_each_kind(self, mb):
+        """Holds with a limit in the message, with none anywhere, and that look like a kill only until the raise."""
+        by_the_site = {
+            "code": 26,
+            "subcode": 0,
+            "reason": self.resource.name,
+            self.resource.usage: mb * self.resource.per_mb,
+        }
+        return [self.held(mb), self.held(mb, reason=self.no_figures), self.held(mb, **by_the_site)]
+
+    def hold_again(self, constraint):
+        hold_again(self.pool, constraint, subcode=self.resource.subcode, reason=self.no_figures)
+
+    def run(self):
+        self.pool.autorelease("run", *self.options)
+
+    def paused(self, step):
+        return paused(self.pool, step, options=self.options)
+
+    def states(self, constraint="true"):
+        """The status, the request and the retries of each job."""
+        request, record = self.resource.request, self.resource.record
+        return {
+            job: (ad["JobStatus"], ad[request] // self.resource.per_mb, ad.get(record, {}).get("Retry"))
+            for job, ad in self.pool.jobs(constraint, f"JobStatus {request} {record}").items()
+        }
+
+    def assert_raised_once(self, first_mb, *, all_released):
+        for job, (status, mb, retries) in self.states().items():
+            first = first_mb[int(job.partition(".")[0])]
+            if all_released or status != HELD:
+                assert (status, mb, retries) == (IDLE, 2 * first, 1), job
+            else:
+                assert mb in (first, 2 * first), job
 
 
+for_each_resource = pytest.mark.parametrize("resource", RESOURCES, ids=lambda resource: resource.name)
+
+
+@for_each_resource
 @pytest.mark.parametrize("step", [RECORD, REQUEST, RELEASE])
-def test_what_happens_between_the_read_and_a_write_is_respected(pool, step):
-    cluster = pool.submit(held(2048) + "queue 7")
+def test_what_happens_between_the_read_and_a_write_is_respected(pool, resource, step):
+    jobs = Jobs(pool, resource)
+    cluster = pool.submit(jobs.held(2048) + "queue 7")
     by_hand, removed, released, killed_again, larger, *rest = (f"{cluster}.{proc}" for proc in range(7))
-    agent = paused(pool, step)
+    agent = jobs.paused(step)
     pool.condor("condor_hold", by_hand)
     pool.condor("condor_rm", removed)
     pool.condor("condor_release", released, killed_again)
-    hold_again(pool, "ProcId == 3")
-    pool.condor("condor_qedit", larger, "RequestMemory", "9000")
+    jobs.hold_again("ProcId == 3")
+    pool.condor("condor_qedit", larger, resource.request, 9000 * resource.per_mb)
     changed = "ProcId < 5 && ProcId != 1"
     before = pool.jobs(changed)
 
@@ -67,28 +127,41 @@ def test_what_happens_between_the_read_and_a_write_is_respected(pool, step):
 
     assert pool.jobs(changed) == before
     assert outcome == {job: "retry" if job in rest else "changed" for job in (f"{cluster}.{n}" for n in range(7))}
-    assert states(pool, "ProcId >= 5") == dict.fromkeys(rest, (IDLE, 4096))
+    assert jobs.states("ProcId >= 5") == dict.fromkeys(rest, (IDLE, 4096, 1))
     assert removed in wait(pool.history, "the removal")
 
-    pool.autorelease("run")
-    assert states(pool)[by_hand][0] == HELD
-    assert states(pool)[larger] == (IDLE, 9000)
+    jobs.run()
+    assert jobs.states()[by_hand][0] == HELD
+    assert jobs.states()[larger] == (IDLE, 9000, 1)
 
 
+@for_each_resource
 @pytest.mark.parametrize("step", [RECORD, REQUEST, RELEASE])
-def test_a_stale_copy_writes_nothing_once_another_has_done_the_work(pool, step):
-    job = pool.submit_one(held(2048, reason=NO_LIMIT))
-    stale = paused(pool, step)
-    pool.autorelease("run")
-    hold_again(pool, "true")
-    pool.autorelease("run")
-    hold_again(pool, "true")
+def test_a_stale_copy_writes_nothing_once_another_has_done_the_work(pool, resource, step):
+    jobs = Jobs(pool, resource)
+    job = pool.submit_one(jobs.held(2048, reason=jobs.no_figures))
+    stale = jobs.paused(step)
+    for _ in range(2):
+        jobs.run()
+        jobs.hold_again("true")
     before = pool.jobs()
 
     assert resume(stale) == {job: "changed"}
 
     assert pool.jobs() == before
-    assert (before[job]["RequestMemory"], before[job]["Autorelease"]["Retry"]) == (8192, 2)
+    assert jobs.states() == {job: (HELD, 8192, 2)}
+
+
+@pytest.mark.parametrize("step", range(5))
+def test_a_job_over_both_limits_is_raised_once_for_each_wherever_the_pass_dies(pool, step):
+    memory, disk = Jobs(pool, MEMORY), Jobs(pool, DISK)
+    job = pool.submit_one(held(2048, RequestDisk=2**20, DiskProvisioned=2**20, DiskUsage=2**21))
+    kill(disk.paused(step))
+    assert memory.states()[job][0] == HELD
+
+    disk.run()
+
+    assert (memory.states()[job], disk.states()[job]) == ((IDLE, 4096, 1), (IDLE, 4096, 1))
 
 
 def test_a_job_held_again_is_not_taken_for_another_of_its_batch(pool):
@@ -113,41 +186,32 @@ def test_a_leftover_record_outside_the_selection_is_not_released(pool):
     assert states(pool) == {left: (HELD, 4096), chosen: (IDLE, 4096)}
 
 
-def assert_raised_once(pool, expected_mb, *, all_released):
-    for job, ad in pool.jobs(attributes=STATE).items():
-        mb = expected_mb[ad["ClusterId"]]
-        if all_released or ad["JobStatus"] != HELD:
-            assert (ad["JobStatus"], ad["RequestMemory"], ad["Autorelease"]["Retry"]) == (IDLE, 2 * mb, 1), job
-        else:
-            assert ad["RequestMemory"] in (mb, 2 * mb), job
-
-
-def test_killed_after_each_step_in_turn_with_a_schedd_crash_in_between(start):
+@for_each_resource
+def test_killed_after_each_step_in_turn_with_a_schedd_crash_in_between(start, resource):
     pool = start()
-    sizes = {}
+    jobs, sizes = Jobs(pool, resource), {}
     for step in (RECORD, REQUEST, RELEASE):
-        sizes |= {pool.submit(lines + "queue 400"): 2048 for lines in unraised(2048)}
-        kill(paused(pool, step))
+        sizes |= {pool.submit(lines + "queue 400"): 2048 for lines in jobs.of_each_kind(2048)}
+        kill(jobs.paused(step))
         crash_schedd(pool)
-        assert_raised_once(pool, sizes, all_released=False)
-        kill(paused(pool, step))  # and the pass that takes over dies at the same place
-        pool.autorelease("run")
-        assert_raised_once(pool, sizes, all_released=True)
+        jobs.assert_raised_once(sizes, all_released=False)
+        kill(jobs.paused(step))  # and the pass that takes over dies at the same place
+        jobs.run()
+        jobs.assert_raised_once(sizes, all_released=True)
 
 
-def test_copies_race_over_thousands_of_jobs_and_are_killed_at_random(start):
+@for_each_resource
+def test_copies_race_over_thousands_of_jobs_and_are_killed_at_random(start, resource):
     pool = start()
-    chance = random.Random(1)
-    sizes = {pool.submit(lines + "queue 170"): mb for mb in range(1024, 9000, 1024) for lines in unraised(mb)}
-    logged = Counter()
+    jobs, chance = Jobs(pool, resource), random.Random(1)
+    sizes = {pool.submit(lines + "queue 170"): mb for mb in range(1024, 9000, 1024) for lines in jobs.of_each_kind(mb)}
+    command, logged = [*AUTORELEASE, "run", "--log-format", "json", *jobs.options], Counter()
     for turn in range(8):
         logs = [pool.home / f"{turn}-{copy}.log" for copy in range(3)]
         agents = []
         for log in logs:
             with log.open("w") as file:
-                agents.append(
-                    subprocess.Popen([*AUTORELEASE, "run", "--log-format", "json"], env=pool.env, stderr=file)
-                )
+                agents.append(subprocess.Popen(command, env=pool.env, stderr=file))
         wait(lambda: any(log.stat().st_size for log in logs), "a first write", every=0.01)  # noqa: B023
         if turn == 2:
             os.kill(pool.daemon_pid("schedd"), signal.SIGKILL)
@@ -156,12 +220,12 @@ def test_copies_race_over_thousands_of_jobs_and_are_killed_at_random(start):
             kill(agent)
         if turn == 2:
             pool.await_schedd()
-        assert_raised_once(pool, sizes, all_released=False)
+        jobs.assert_raised_once(sizes, all_released=False)
         lines = (json.loads(line) for log in logs for line in log.read_text().split("\n")[:-1])
         logged.update(event["job"] for event in lines if event["event"] == "job_raised")
 
-    pool.autorelease("run")
-    assert_raised_once(pool, sizes, all_released=True)
+    jobs.run()
+    jobs.assert_raised_once(sizes, all_released=True)
     assert set(logged.values()) == {1}
 
 

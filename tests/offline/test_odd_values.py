@@ -34,12 +34,15 @@ def odd_queue(tmp_path_factory):
     ads = [{**usual, **chance.choice(STATES), **change, "ClusterId": n} for n, change in enumerate(changes, 2)]
     path = tmp_path_factory.mktemp("odd") / "queue"
     path.write_text("\n".join(long_form(held_ad(**ad)) for ad in [usual, *ads]), errors="surrogateescape")
+    path.with_name("policy").write_text("raise_disk = true")
     return path
 
 
 @pytest.mark.parametrize("command", ["dry-run", "dry-run --json", "report --jobs", "report --json", "explain 1.0"])
 def test_every_command_gets_through(odd_queue, command):
-    status, output, peak_mb = peak_mb_of([*AUTORELEASE, *command.split(), "--ads", odd_queue])
+    status, output, peak_mb = peak_mb_of(
+        [*AUTORELEASE, *command.split(), "--ads", odd_queue, "--policy", odd_queue.with_name("policy")]
+    )
 
     assert status == 0, output[-500:]
     assert peak_mb < 300

@@ -4,7 +4,7 @@ import itertools
 import re
 
 import pytest
-from builders import NOW, as_the_schedd_stores, held_ad, with_probe
+from builders import NOW, as_the_schedd_stores, decide_held, held_ad, with_probe
 from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,7 +14,6 @@ from autorelease.condor import classads
 from autorelease.condor.record import read_record, record_text
 from autorelease.core.decision import ACTIONS
 from autorelease.core.job import Basis, Record
-from autorelease.core.plan import decide_held
 from autorelease.core.policy import MemoryHold, Policy, Rule
 from autorelease.core.probe import Site
 from autorelease.core.sizing import ladder

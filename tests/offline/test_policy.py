@@ -68,6 +68,7 @@ def test_a_unit_is_a_word_that_people_write():
 
 
 PROBLEMS = {
+    "max_disk = 500000": "max_disk: 500000 has no unit",
     'notify = "mail root"': "notify: 'mail root' is not a list of words",
     "facter = 2": "facter: unknown key. Did you mean factor?",
     "Max_Retries = 2": "Did you mean max_retries?",

@@ -150,6 +150,6 @@ def test_a_ladder_to_paste_where_few_jobs_need_much(tmp_path):
     )
     ads = history(tmp_path, jobs, [ran(4096, 600, 3000, killed_at_mb=2048)] * 9)
     varied, alike = result(offline("report", "--json", *ads))["rows"]
-    assert (varied["request_memory_mb"], varied["ladder_mb"], alike["ladder_mb"]) == (1408, [256, 1280], [])
-    assert varied["ladder_saves_percent"] == round(100 * (1 - (256 + 0.08 * 1280) / 1408))
-    assert "    request_memory = 256 MB\n    retry_request_memory = 1280 MB\n" in offline("report", *ads).stdout
+    assert (varied["request_memory_mb"], varied["ladder_mb"], alike["ladder_mb"]) == (1408, [256, 1408], [])
+    assert varied["ladder_saves_percent"] == round(100 * (1 - (256 + 0.08 * 1408) / 1408))
+    assert "    request_memory = 256 MB\n    retry_request_memory = 1408 MB\n" in offline("report", *ads).stdout
