@@ -39,6 +39,14 @@ def parse_cap(value: object) -> int:
     return mb
 
 
+def parse_request(text: str) -> int:
+    mb = parse_size(text)
+    if 0 < mb < 100 and re.fullmatch(NUMBER, text):
+        number = text.strip()
+        raise ValueError(f"{number} would be {mb} MB, which looks like a forgotten unit. Write {number}GB, or {mb}MB")
+    return mb
+
+
 def parse_duration(value: object, bare_unit: str = "") -> float:
     """Seconds. A number with no unit is refused unless `bare_unit` is given: 7 could be days or seconds."""
     if match := re.fullmatch(rf"{NUMBER}([a-z]*)\s*", str(value).lower()):

@@ -1,5 +1,6 @@
 """Jobs, and a world to plan them in, for the tests that need no pool."""
 
+import json
 import math
 from dataclasses import dataclass
 
@@ -93,3 +94,15 @@ def with_probe(attrs, work, slots=(), site=Site(), resource=MEMORY):  # noqa: B0
             return work(AdProbe(classads.parse_old(long_form(attrs)), resource, Surroundings(site, loaded, NOW), True))
         except NotRead as more:
             loaded.load(more.slot_names)
+
+
+def ad_of(case):
+    """For a line of tests/data/holds.jsonl or disk.jsonl."""
+    attrs = {"EnteredCurrentStatus": "NOW-600", **case["attrs"]}
+    attrs["EnteredCurrentStatus"] = NOW + int(attrs["EnteredCurrentStatus"].removeprefix("NOW"))
+    hold = {
+        "HoldReasonCode": case["code"],
+        "HoldReasonSubCode": case["subcode"],
+        "HoldReason": json.dumps(case["reason"]),
+    }
+    return as_the_schedd_stores(held_ad(**{**hold, **attrs}))

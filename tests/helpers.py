@@ -5,6 +5,7 @@ import fcntl
 import json
 import os
 import pty
+import re
 import select
 import signal
 import struct
@@ -175,3 +176,9 @@ def first_release(folder):
         cannot(f"this clone lacks commit {FIRST_RELEASE}")
     subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
     return folder
+
+
+def block_in(page, heading, language):
+    """The first block of code in this language under a heading of the docs."""
+    section = (ROOT / "docs" / page).read_text().partition(f"# {heading}\n")[2]
+    return next(text for kind, text in re.findall(r"(?s)```(\w*)\n(.*?)```", section) if kind == language)

@@ -77,7 +77,7 @@ def odd_request(ad: Ad, formula: str) -> Iterator[str]:
 
 def defeated_snippet(job: Job, ad: Ad) -> Iterator[str]:
     climbs = "memladder" in classads.references(ad, "RequestMemory", own=True)
-    if classads.source(ad, "MemLadder") and not climbs and job.request_mb != job.record.to_mb:
+    if classads.is_true(ad, "isList(MemLadder)") and not climbs and job.request_mb != job.record.to_mb:
         yield (
             "It has an autorelease snippet, but its request no longer follows the snippet's ladder. Either someone "
             "has edited it, or a request_memory line below the snippet has replaced it: delete that line."

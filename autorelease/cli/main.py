@@ -20,7 +20,7 @@ from autorelease.condor.reader import Reader
 from autorelease.condor.schedd import Schedd
 from autorelease.condor.selection import parse_selection, resolve
 from autorelease.errors import CondorError, as_user_error
-from autorelease.units import parse_size, plural
+from autorelease.units import parse_request, plural
 
 Words = tuple[str, ...]
 
@@ -186,12 +186,14 @@ def check(offline: bool, as_json: bool, **shared: Any) -> None:
 @cli.command(epilog=example("autorelease snippet --request 2GB --max-memory 16GB"))
 @click.option(
     "--form",
-    type=click.Choice(["expression", "native", "site", "machine-default"], case_sensitive=False),
+    type=click.Choice(
+        ["expression", "thorough", "native", "site", "site-native", "machine-default"], case_sensitive=False
+    ),
     default="expression",
     show_default=True,
-    help="expression and native are for a submit file; site and machine-default for a pool's configuration.",
+    help="The first three are for a submit file, and the others for a pool's configuration.",
 )
-@click.option("--request", **options.parsed_by(parse_size, "SIZE"), help="The job's first request, such as 2GB.")
+@click.option("--request", **options.parsed_by(parse_request, "SIZE"), help="The job's first request, such as 2GB.")
 @click.option("--rule", metavar="NAME", help="Use this rule of the policy.")
 @click.option(
     "--fraction", type=float, help="For machine-default: the part of a machine to share out.  [default: 0.95]"
@@ -199,17 +201,17 @@ def check(offline: bool, as_json: bool, **shared: Any) -> None:
 @options.policy_values
 def snippet(form: str, request: int | None, rule: str | None, fraction: float | None, **shared: Any) -> None:
     """Print lines to paste that do the same without the agent. Needs no pool."""
-    from autorelease.advice import snippets
+    from autorelease.advice import sitesnippets, snippets
 
     setup, _ = start(shared)
     if form == "machine-default":
         if setup.values or rule or request is not None:
             raise click.UsageError("--form machine-default has no ladder. Its only setting is --fraction.")
-        print(snippets.machine_default_form(0.95 if fraction is None else fraction))
+        print(*sitesnippets.machine_default_form(0.95 if fraction is None else fraction), sep="\n")
     elif fraction is not None:
         raise click.UsageError("--fraction goes only with --form machine-default.")
     else:
-        print(snippets.snippet(form, setup.with_values(setup.load_policy(offline=True)), rule, request))
+        print(*snippets.snippet(form, setup.with_values(setup.load_policy(offline=True)), rule, request), sep="\n")
 
 
 def open_closed_streams() -> None:

@@ -17,7 +17,6 @@ LONGEST_SECONDS = 10**9
 
 def read_past(ad: Ad, job: Job) -> Past:
     all_runs_s = seconds(ad, "RemoteWallClockTime ?: 0")
-    first = "AutoreleaseFirst ?: MemLadder[0] ?: 0"
     return Past(
         job=job,
         exit_code=integer(ad, "ExitCode ?: 0"),
@@ -32,7 +31,7 @@ def read_past(ad: Ad, job: Job) -> Past:
         ),
         stops_by_policy=but_for_the_other(ad, job, stops(ad, "StartdHeldJob") + stops(ad, "SystemPolicy")),
         native=bool(job.native_rungs or job.native_retries),
-        first_request_mb=megabytes(ad, first) if job.resource == MEMORY and not job.record.first_mb else 0,
+        first_request_mb=megabytes(ad, "AutoreleaseFirst ?: (MemLadder[0]) ?: 0") if job.resource == MEMORY else 0,
         recorded_at=integer(ad, f"{job.resource.record}.Time ?: 0") if job.record.to_mb else 0,
     )
 

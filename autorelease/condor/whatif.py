@@ -256,7 +256,7 @@ class AdProbe:
             "JobStatus": IDLE,
             "LastJobStatus": HELD,
             "EnteredCurrentStatus": self.around.now,
-            **dict.fromkeys(HOLD),
+            **dict.fromkeys([*HOLD, "ReleaseReason"]),
             **{f"Last{name}": classads.lookup(self.ad, name) for name in HOLD},
         }
 

@@ -17,7 +17,8 @@ BY_A_PERSON = (1, 15)  # condor_hold, and hold = true in a submit file
 
 # A host's name, a path, a GPU and a quota may all name a resource in a hold that no larger request cures.
 NOISE = "^Error from [^ ]*:|(^|[ '=])/[^ ]*|(gpus?|cuda|video)[ _]?(memory|mem|ram)|disk quota"
-OTHER_CAUSES = r"time\b|wall|cpu|start(s|ed)\b|\|\|"
+# The snippets have these patterns too, so they do without backslashes.
+OTHER_CAUSES = "(time|starts|started)([^a-z]|$)|wall|cpu|[|][|]"
 NEARLY_FULL = 0.9
 BY_REQUEST = "its request"
 

@@ -97,7 +97,7 @@ def seconds_lost(past: Past, kill: Kill | None) -> float:
 def need_of(past: Past, kill: Kill | None) -> Need:
     """The one answer to what a job needs, for the report and the learner alike."""
     job = past.job
-    above_mb = max(kill.limit_mb if kill else 0, job.record.from_mb)
+    above_mb = max(kill.limit_mb if kill else 0, job.record.from_mb, past.first_request_mb if job.native_retries else 0)
     if not past.succeeded:
         return Need(above_mb)
     slot_mb = job.provisioned_mb or round_up(job.request_mb)

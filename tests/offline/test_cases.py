@@ -1,9 +1,7 @@
 """The hold cases, one test each, through the ClassAd library and the planner."""
 
-import json
-
 import pytest
-from builders import NOW, as_the_schedd_stores, held_ad, with_probe
+from builders import NOW, ad_of, held_ad, with_probe
 from helpers import cases
 
 from autorelease.core.policy import Policy, Rule
@@ -12,17 +10,6 @@ from autorelease.core.verdict import decide
 
 MEMORY_CASES, DISK_CASES = cases("holds"), cases("disk")
 WITH_DISK = Policy(Rule(raise_disk=True))
-
-
-def ad_of(case):
-    attrs = {"EnteredCurrentStatus": "NOW-600", **case["attrs"]}
-    attrs["EnteredCurrentStatus"] = NOW + int(attrs["EnteredCurrentStatus"].removeprefix("NOW"))
-    hold = {
-        "HoldReasonCode": case["code"],
-        "HoldReasonSubCode": case["subcode"],
-        "HoldReason": json.dumps(case["reason"]),
-    }
-    return as_the_schedd_stores(held_ad(**{**hold, **attrs}))
 
 
 def decided(attrs, policy=WITH_DISK, slots=()):

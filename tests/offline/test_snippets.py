@@ -3,14 +3,16 @@
 import re
 
 import pytest
-from helpers import HELD, IDLE, RUNNING, offline
+from builders import ad_of, held_ad, long_form, with_probe
+from helpers import HELD, IDLE, RUNNING, cases, offline
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from strategies import rules, sizes
 
 from autorelease.advice import snippets
 from autorelease.condor import classads
-from autorelease.core.policy import Policy
+from autorelease.core.holds import find_kill
+from autorelease.core.policy import Policy, Rule
 from autorelease.core.sizing import ladder
 from autorelease.units import parse_size, round_up
 from testpool.pool import kernel_message
@@ -44,19 +46,28 @@ def transformed(text, request_mb):
     return ad, text.rpartition("_Autorelease = ")[2]
 
 
+def text_of(form, rule, first=None):
+    return "\n".join(snippets.snippet(form, Policy(rule), None, first))
+
+
 @settings(max_examples=150)
-@given(sizes, rules, st.booleans(), st.lists(st.sampled_from(["eviction", *HOLDS]), max_size=14))
-def test_the_request_climbs_a_rung_at_each_kill_and_at_nothing_else(first, rule, site, happenings):
+@given(
+    sizes,
+    rules,
+    st.sampled_from(["expression", "thorough", "site"]),
+    st.lists(st.sampled_from(["eviction", *HOLDS]), max_size=14),
+)
+def test_the_request_climbs_a_rung_at_each_kill_and_at_nothing_else(first, rule, form, happenings):
     rungs = ladder(first, rule)
     assume(len(rungs) > 1)
-    text = snippets.site_form(Policy(rule)) if site else snippets.expression_form(first, rule)
-    ad, release = transformed(text, first) if site else submitted(text)
+    ad, release = transformed(text_of(form, rule), first) if form == "site" else submitted(text_of(form, rule, first))
     assert classads.value(ad, "AutoreleaseMaxMemory") == rungs[-1]
     rung, by_reason = 0, {}
     ad["JobStatus"] = IDLE
     for happening in happenings:
         assert classads.value(ad, "RequestMemory") == rungs[rung]
-        ad["MATCH_EXP_MemMark"] = str(classads.value(ad, classads.value(ad, "MemMark")[4:-2]))
+        if form != "expression":
+            ad["MATCH_EXP_MemMark"] = str(classads.value(ad, classads.value(ad, "MemMark")[4:-2]))
         ad["JobStatus"] = RUNNING
         assert classads.value(ad, "RequestMemory") == rungs[rung]
         if happening in HOLDS:
@@ -68,9 +79,51 @@ def test_the_request_climbs_a_rung_at_each_kill_and_at_nothing_else(first, rule,
                 climbs = happening in KILLS and rung + 1 < len(rungs)
                 assert classads.value(ad, release) is climbs
             ad.update({f"Last{name}": value for name, value in hold.items()})
-            rung += climbs
+            ad["ReleaseReason"] = "The job attribute PeriodicRelease expression" if climbs else "via condor_release"
+            costs_a_rung = form == "expression" and happening == "disk" and rung + 1 < len(rungs)
+            rung += climbs or costs_a_rung
         ad["JobStatus"] = IDLE
     assert classads.value(ad, "RequestMemory") == rungs[rung]
+
+
+@pytest.mark.parametrize("case", [*cases("holds"), *cases("disk")], ids=lambda case: case["id"])
+def test_the_thorough_and_site_forms_take_the_same_holds_for_memory_as_the_agent(case):
+    job = with_probe(ad_of(case), lambda probe: probe.job())
+    for ad, _ in (submitted(text_of("thorough", Rule(), 128)), transformed(text_of("site", Rule()), 128)):
+        ad.update(classads.parse_old(long_form({**ad_of(case), "MemLadder": f"{{{job.had_mb or 1}}}"})))
+        assert classads.is_true(ad, "MemKilled") == (find_kill(job) is not None)
+
+
+@pytest.mark.parametrize("wanted", ["true", "yes", "On", '"True"', "1", "false", "no", "0", "flase"])
+def test_the_site_forms_read_an_opt_out_as_the_agent_does(wanted):
+    attrs = held_ad(WantAutorelease=wanted, JobUniverse=5)
+    opted_out = with_probe(attrs, lambda probe: probe.job().opted_out)
+    for form in ("site", "site-native"):
+        applies = re.search("  REQUIREMENTS (.*)", text_of(form, Rule()))[1]
+        assert classads.is_true(classads.parse_old(long_form(attrs)), applies) == (not opted_out)
+
+
+@given(sizes, rules)
+def test_the_site_native_form_climbs_the_ladder(first, rule):
+    assume(len(ladder(1, rule)) > 1)
+    ad, _ = transformed(text_of("site-native", rule), first)
+    ad.update(
+        {"JobUniverse": 5, "VacateReasonCode": 34, "VacateReasonSubCode": 102, "MemoryProvisioned": round_up(first)}
+    )
+    applies, *steps = ad["TransformBody_Autorelease"].split("\036")
+    rungs = [first]
+    while classads.is_true(ad, applies.removeprefix("REQUIREMENTS ")):
+        for _, name, text in (step.split(" ", 2) for step in steps):
+            ad[name] = classads.value(ad, text)
+        rungs.append(ad["RequestMemory"])
+        ad["MemoryProvisioned"] = round_up(rungs[-1])
+    assert rungs == ladder(first, rule)
+
+
+def test_the_default_form_is_short():
+    lines = [line for line in offline("snippet", "--request", "2GB").stdout.splitlines() if not line.startswith("#")]
+    assert len(lines) <= 5
+    assert len("\n".join(lines)) <= 500
 
 
 @given(sizes, rules)
@@ -78,7 +131,7 @@ def test_no_two_rungs_round_to_the_same_slot_and_the_native_form_lists_them(firs
     rungs = ladder(first, rule)
     assert len({round_up(mb) for mb in rungs}) == len(rungs)
     if len(rungs) > 1:
-        listed = ",".join(re.findall("request_memory = (.*)", snippets.native_form(first, rule)))
+        listed = ",".join(re.findall("request_memory = (.*)", text_of("native", rule, first)))
         assert [parse_size(size) for size in listed.split(",")] == rungs
 
 
@@ -95,6 +148,7 @@ def test_options_stand_in_for_a_policy_and_no_pool_is_needed():
         ("--request 2GB --max-memory 16", 'Did you mean "16 GB"?'),
         ("--request 2GB --max-retries 0", "max_retries is 0"),
         ("--request 2GB --rule x", "has no rule 'x'"),
+        ("--request 2", "a forgotten unit. Write 2GB, or 2MB"),
         ("--request lots", "is not a size"),
         ("--form native", "needs the job's first request"),
         ("--form site --request 1GB", "takes no --request"),
