@@ -7,7 +7,6 @@ from collections import deque
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from autorelease.core.decision import Decision
 from autorelease.core.groups import Learned, as_sibling, as_siblings
 from autorelease.core.job import COMPLETED, HELD, IDLE, RUNNING, Basis, Job, Record
 from autorelease.core.learn import NEWEST, Sibling, learn
@@ -61,6 +60,7 @@ class Cluster:
     def __init__(self, tasks: list[Task], first_mb: int, slots: int, lost: float, policy: Policy) -> None:
         self.tasks, self.first_mb, self.slots, self.lost, self.policy = tasks, first_mb, slots, lost, policy
         self.fresh = deque(range(len(tasks)))
+        self.fresh_job = Job(1, 0, "", IDLE, request_mb=first_mb)  # they are all alike, so one stands for them
         self.released = deque[int]()
         self.running: list[tuple[float, int]] = []  # a heap, by when each run ends
         self.held: list[int] = []
@@ -87,11 +87,8 @@ class Cluster:
         return self
 
     def start(self, proc: int) -> None:
-        """An idle job is sized as it starts, which comes to the same as at every pass, and is quicker."""
-        past = self.begun.get(proc) or Past(Job(1, proc, "", IDLE, request_mb=self.first_mb))
+        past = self.begun.get(proc) or Past(self.fresh_job)
         job, task = past.job, self.tasks[proc]
-        if self.learned:
-            job = changed(job, decide([(job, NoLimits())], self.policy, SITE, self.now, self.learned))
         job = job._replace(status=RUNNING, since=int(self.now), provisioned_mb=round_up(job.request_mb))
         self.begun[proc] = past._replace(job=job, starts=past.starts + 1)
         heapq.heappush(self.running, (self.now + self.run_seconds(task, job), proc))
@@ -124,20 +121,19 @@ class Cluster:
             unfinished = as_siblings(list(self.begun.values()), (), self.now, newest)
             lesson = learn([*newest, *unfinished], self.earlier, self.first_mb, rule.max_memory_mb)
             self.learned, self.endings_learned_from = Learned(lesson, {}), self.endings
+            self.fresh_job = self.after_a_pass(self.fresh_job)
+            for proc in self.released:
+                self.decide_about(proc)
         for proc in self.held:
-            job = self.begun[proc].job
-            job = changed(job, decide([(job, NoLimits())], self.policy, SITE, job.since, self.learned))
-            self.begun[proc] = self.begun[proc]._replace(job=job)
-            if job.status == IDLE:
-                self.released.append(proc)
+            self.decide_about(proc)
+        self.released.extend(proc for proc in self.held if self.begun[proc].job.status == IDLE)
         self.held.clear()
 
-    @property
-    def left_held(self) -> int:
-        return len(self.begun)
+    def decide_about(self, proc: int) -> None:
+        self.begun[proc] = self.begun[proc]._replace(job=self.after_a_pass(self.begun[proc].job))
 
-
-def changed(job: Job, decision: Decision | None) -> Job:
-    if not (decision and decision.change and decision.new_mb):
-        return job
-    return job._replace(status=IDLE, request_mb=decision.new_mb, record=decision.change.record)
+    def after_a_pass(self, job: Job) -> Job:
+        decision = decide([(job, NoLimits())], self.policy, SITE, job.since, self.learned)
+        if not (decision and decision.change and decision.new_mb):
+            return job
+        return job._replace(status=IDLE, request_mb=decision.new_mb, record=decision.change.record)

@@ -12,7 +12,7 @@ from autorelease.units import MINUTE, STEP_MB, round_up, size
 
 # A pool of glideins starts a large machine only once a job waits for one.
 TIME_TO_APPEAR = 15 * MINUTE
-WORTH_LOWERING = 1.1  # or an estimate that wavers would rewrite thousands of jobs at every pass
+WORTH_LOWERING = 1.05  # or an estimate that wavers would rewrite thousands of jobs at every pass
 
 
 def decide_idle(

@@ -23,6 +23,7 @@ DOUBT = 1  # made-up jobs at every size, so that a few siblings are not believed
 TAIL = 5  # of the made-up jobs, the share that needs more than x falls as x ** -TAIL
 KILL_PRICE = 4  # a killed run costs this many times the memory that it held, for the delay and the lost work
 LEAST_KILL_PRICE = 0.5  # and at least this part of a whole run
+MOST_KILLED = 0.6  # of the jobs that try a size. To kill more on purpose may save memory, but no owner would want it.
 ROUNDS = 3
 
 Ranges = dict[tuple[int, int], float]  # jobs, by the indexes of the first and the last size that they may need
@@ -170,6 +171,8 @@ def best_requests(sizes: list[int], shares: list[float], kill_price: float) -> l
         for index in range(least, len(sizes)):
             killed = shares[index + 1]
             fitted = shares[least] - killed
+            if killed > MOST_KILLED * shares[least]:
+                continue
             choices.append((sizes[index] * (fitted + kill_price * killed) + cost[index + 1], sizes[index]))
         cost[least], best[least] = min(choices)
     return best

@@ -109,7 +109,7 @@ IDLE_JOBS = {
     "its owner's larger request": (idle(9000), 2048, None, None),
     "our own larger guess": (idle(9000, to_mb=9000, **OURS), 2048, "taken_back", 2048),
     "never below its owner's": (idle(9000, to_mb=9000, **OURS), 512, "taken_back", 1024),
-    "hardly larger": (idle(2176, to_mb=2176, **OURS), 2048, None, None),
+    "hardly larger": (idle(4224, to_mb=4224, **OURS), 4096, None, None),
     "edited since": (idle(9001, to_mb=9000, **OURS), 2048, None, None),
     "raised after a kill": (idle(9000, to_mb=9000, retry=1, **OURS), 2048, None, None),
     "raised by the first release": (idle(9000, to_mb=9000, first_mb=896), 2048, None, None),
