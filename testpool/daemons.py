@@ -6,6 +6,7 @@ import platform
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 INSTALLED = "installed"
@@ -36,38 +37,52 @@ def root_of(version: str) -> Path | None:
         return None
     if version not in SUITES:
         raise NoPool(f"TESTPOOL names {version}; it takes any of: {INSTALLED} {' '.join(SUITES)}")
+    suite = SUITES[version]
+    return cached(suite, f"Unpacking Debian's HTCondor {version}", lambda folder: unpack(suite, PACKAGES, folder))
+
+
+def cached(name: str, doing: str, make: Callable[[Path], None]) -> Path:
+    """A folder that is made once, and whole."""
+    require_debian()
+    cache = Path(os.environ.get("TESTPOOL_CACHE", Path.home() / ".cache/autorelease-testpool"))
+    cache.mkdir(parents=True, exist_ok=True)
+    folder, partial = cache / name, cache / f"{name}.partial"
+    with (cache / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            print(f"{doing} in {folder} (once, a minute or two)", file=sys.stderr)
+            shutil.rmtree(partial, ignore_errors=True)
+            make(partial)
+            partial.rename(folder)
+    return folder
+
+
+def require_debian() -> None:
     release = platform.freedesktop_os_release()
     if os.geteuid() != 0 or "debian" not in f"{release['ID']} {release.get('ID_LIKE')}":
         raise NoPool(
             "No test pool: unpacking Debian's HTCondor needs root on Debian or Ubuntu. Either run as root "
             "there, or install HTCondor (https://htcondor.org/downloads/), whose daemons then need no root."
         )
-    cache = Path(os.environ.get("TESTPOOL_CACHE", Path.home() / ".cache/autorelease-testpool"))
-    cache.mkdir(parents=True, exist_ok=True)
-    root = cache / SUITES[version]
-    with (cache / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not root.exists():
-            print(f"Unpacking Debian's HTCondor {version} into {root} (once, about a minute)", file=sys.stderr)
-            unpack(root)
-    return root
 
 
-def unpack(root: Path) -> None:
-    partial = root.with_suffix(".partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    steps = [
-        # A caching mirror may serve an index past its date. Signatures are still checked.
-        ["mmdebstrap", "--variant=essential", f"--include={PACKAGES}",
-         '--aptopt=Acquire::Check-Valid-Until "false"', root.name, str(partial)],
-    ]  # fmt: skip
-    if not shutil.which("mmdebstrap"):
-        steps[:0] = [["apt-get", "update"], ["apt-get", "install", "-y", "mmdebstrap", "debian-archive-keyring"]]
-    for step in steps:
-        done = subprocess.run(step, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-        if done.returncode:
-            raise NoPool(f"No test pool: {step[0]} failed. Install HTCondor instead.\n{done.stdout[-1500:]}")
-    partial.rename(root)
+def unpack(suite: str, packages: str, root: Path, *options: str) -> None:
+    install_missing({"mmdebstrap": "mmdebstrap debian-archive-keyring"})
+    old_indexes = '--aptopt=Acquire::Check-Valid-Until "false"'  # as a caching mirror serves. Signatures still count.
+    run_step("mmdebstrap", "--variant=essential", f"--include={packages}", old_indexes, *options, suite, root)
+
+
+def install_missing(packages_by_tool: dict[str, str]) -> None:
+    require_debian()
+    if missing := " ".join(packages for tool, packages in packages_by_tool.items() if not shutil.which(tool)):
+        run_step("apt-get", "update")
+        run_step("apt-get", "install", "-y", *missing.split())
+
+
+def run_step(*command: str | Path) -> None:
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if done.returncode:
+        raise NoPool(f"No test pool: {command[0]} failed.\n{done.stdout[-1500:]}")
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ def test_the_numbers(running):
     assert 190 <= row.pop("median_need_mb") <= 215
     assert 390 <= row.pop("max_need_mb") <= 415
     assert row.pop("core_hours_lost") < 0.1
+    assert 30 <= row.pop("ladder_saves_percent") <= 40
     assert row == {
         "resource": "memory",
         **dict.fromkeys(["failed", "removed_while_held", "not_measured"], 0),
@@ -36,6 +37,7 @@ def test_the_numbers(running):
         "succeeded": 4,
         "histogram": [{"up_to_mb": 128, "jobs": 1}, {"up_to_mb": 256, "jobs": 2}, {"up_to_mb": 512, "jobs": 1}],
         "request_memory_mb": 512,
+        "ladder_mb": [256, 512],
     }
     assert found["history_records"] == 5
     assert found["history_reached"] == min(ad["EnteredCurrentStatus"] for ad in pool.history().values())

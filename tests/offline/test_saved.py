@@ -72,6 +72,7 @@ def test_a_file_past_the_limit_is_refused(tmp_path):
 def test_the_docs_show_real_output(monkeypatch):
     """Every example that needs no pool."""
     monkeypatch.chdir(ROOT)
+    monkeypatch.setenv("TZ", "UTC")
     pages = "".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
     shown = re.findall(r"^\$ autorelease (snippet .*|.* --ads examples/.*)\n((?:(?!```).*\n)+)", pages, re.MULTILINE)
     assert len(shown) >= 5

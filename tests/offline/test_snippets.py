@@ -27,6 +27,7 @@ HOLDS = {
     "output": ("TransferOutputError", 12, 2, "no such file: memory.txt"),
 }
 KILLS = ("kernel", "old kernel", "stock")
+BY_HAND = "via condor_release (by user alice)"
 
 
 def submitted(text):
@@ -79,7 +80,7 @@ def test_the_request_climbs_a_rung_at_each_kill_and_at_nothing_else(first, rule,
                 climbs = happening in KILLS and rung + 1 < len(rungs)
                 assert classads.value(ad, release) is climbs
             ad.update({f"Last{name}": value for name, value in hold.items()})
-            ad["ReleaseReason"] = "The job attribute PeriodicRelease expression" if climbs else "via condor_release"
+            ad["ReleaseReason"] = "The job attribute PeriodicRelease expression" if climbs else BY_HAND
             costs_a_rung = form == "expression" and happening == "disk" and rung + 1 < len(rungs)
             rung += climbs or costs_a_rung
         ad["JobStatus"] = IDLE
