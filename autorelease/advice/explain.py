@@ -8,7 +8,16 @@ from autorelease.advice import pitfalls
 from autorelease.condor import classads, pasts
 from autorelease.condor.whatif import AdProbe
 from autorelease.core.decision import Decision, Reason
-from autorelease.core.holds import BY_A_PERSON, OUT_OF_RESOURCES, STARTD, SYSTEM_POLICY, Kill, find_kill, names_resource
+from autorelease.core.holds import (
+    BY_A_PERSON,
+    NEARLY_FULL,
+    OUT_OF_RESOURCES,
+    STARTD,
+    SYSTEM_POLICY,
+    Kill,
+    find_kill,
+    names_resource,
+)
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING, Basis, Job
 from autorelease.core.past import Past, kills_of, last_kill, need_of, peak_of
 from autorelease.core.plan import rule_for, size_by_hand
@@ -17,7 +26,7 @@ from autorelease.core.remedy import Where, command_for
 from autorelease.core.resource import DISK, MEMORY, RESOURCES, Resource
 from autorelease.core.sizing import grow, times
 from autorelease.core.verdict import decide
-from autorelease.units import LARGEST_MB, MINUTE, duration, plural, round_up, size
+from autorelease.units import LARGEST_MB, MINUTE, duration, plural, size
 
 ATTRIBUTES = [
     *pasts.ATTRIBUTES,
@@ -186,7 +195,7 @@ def steps(decision: Decision) -> list[str]:
     if worked.evidence:
         lines.append(f"{worked.evidence}, so {size(worked.grown_mb)} is the best size to try")
     if worked.lifted_by:
-        lines.append(f"{worked.lifted_by} increases that to {size(worked.wanted_mb)}")
+        lines.append(f"{worked.lifted_by} brings that to {size(worked.wanted_mb)}")
     if worked.cap and worked.cap.mb:
         lines.append(f"the cap is {size(worked.cap.mb)}: {worked.cap.name}")
     if decision.new_mb and worked.basis != Basis.CHECKED:
@@ -215,7 +224,7 @@ def tell_other_hold(story: Story, job: Job) -> None:
     if job.more_would_cure is False:
         cause += ", since more memory would not have made the site's expression false"
     elif job.code in (STARTD, SYSTEM_POLICY) and names_resource(job):
-        cause += ", which takes usage of 90% of the request, or a [[memory_hold]] in the policy"
+        cause += f", which takes usage of {NEARLY_FULL:.0%} of the request, or a [[memory_hold]] in the policy"
     advice = f"it stays held: {cause}. Once the cause is dealt with, release it"
     story.conclude(advice, story.where.condor("condor_release", job.id))
 
@@ -248,7 +257,7 @@ def tell_idle(story: Story, facts: Facts) -> None:
 
 def tell_ending(story: Story, facts: Facts) -> None:
     past, job = facts.past, facts.past.job
-    slot_mb = job.provisioned_mb or round_up(job.request_mb)
+    slot_mb = job.slot_mb
     used_mb = max(job.usage_mb, job.image_mb if job.image_mb <= slot_mb else 0)
     too_small_mb = max(slot_mb, used_mb, need_of(past, facts.kill).above_mb)
     resubmit = f"Submit it again with request_{job.resource.name} = {size(next_size(facts, too_small_mb))}"

@@ -61,7 +61,7 @@ class Row:
     median_need_mb: int | None = None
     max_need_mb: int | None = None
     histogram: list[dict[str, int]] = field(default_factory=list)
-    request_memory_mb: int | None = None  # the one size that suits nearly all
+    request_memory_mb: int | None = None  # the one size that suits nearly all; of disk, in a row for disk
     ladder_mb: list[int] = field(default_factory=list)  # a first request and its retries, where that reserves less
     ladder_saves_percent: int | None = None  # of what the one size would reserve
 

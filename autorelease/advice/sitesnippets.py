@@ -20,6 +20,7 @@ OURS = (
 
 
 def site_form(policy: Policy) -> list[str]:
+    refuse_if_unfit(policy)
     steps = most_retries(policy)
     # Where late materialization has copied the cluster's top rung, that is not the owner's cap.
     owner_cap = "AutoreleaseMaxMemory =?= max(MemLadder) ? MemOwnerCap : AutoreleaseMaxMemory"
@@ -57,7 +58,7 @@ def site_native_form(policy: Policy) -> list[str]:
 
     If that changes the request, the job is requeued and not held. The transform's lines are parted by \\036.
     """
-    most_retries(policy)
+    refuse_if_unfit(policy)
     times, over = (
         by_rule(policy, lambda rule: rule.factor.numerator),
         by_rule(policy, lambda rule: rule.factor.denominator),
@@ -110,13 +111,15 @@ def machine_default_form(fraction: float) -> list[str]:
 
 
 def most_retries(policy: Policy) -> int:
-    """Raises BadInput for a policy that cannot be put in a transform."""
+    return max((len(ladder(1, rule)) - 1 for rule in policy.enabled_rules), default=0)
+
+
+def refuse_if_unfit(policy: Policy) -> None:
     for rule in policy.rules:
         if macro := re.search(r"\$\w*\(", rule.match):
             raise BadInput(f"Rule {rule.name} has {macro[0]} in its match, which HTCondor would read as a macro.")
-    if not (steps := max((len(ladder(1, rule)) - 1 for rule in policy.enabled_rules), default=0)):
+    if not most_retries(policy):
         raise BadInput("This policy raises no job, so there is no ladder. Enable a rule, with max_retries above 0.")
-    return steps
 
 
 def heading(policy: Policy, what: str) -> list[str]:

@@ -1,7 +1,8 @@
 """The writing half of a pass. Every write to a job is made here, under a guard from guards.py.
 
-A job that has changed since it was read drops out, and the rest go on. So a stale or racing copy can write nothing,
-and a copy that dies leaves a record from which the next pass carries on.
+A raise is three writes: the record, the request and the release. A job that has changed since it was read drops out,
+and the rest go on. Of racing copies only one gets past the record, and a copy that dies leaves a record from which the
+next pass carries on. (`check` makes the only other edit, which meets no job.)
 """
 
 import secrets
@@ -117,7 +118,7 @@ def finish(schedd: Schedd, begun: list[Decision], recorded: int, token: str) -> 
         return outcomes(schedd, begun, recorded, done=ours)
 
     new_value = str(change.request_mb * resource.per_mb)
-    edited = schedd.edit(guards.as_read(read, ours), resource.request, new_value)
+    edited = schedd.edit(guards.ready_for_request(read, token), resource.request, new_value)
     if change.release_reason is None:
         return outcomes(schedd, begun, edited, all_of(ours, guards.requesting(resource, change.request_mb)))
 
@@ -130,16 +131,15 @@ def finish(schedd: Schedd, begun: list[Decision], recorded: int, token: str) -> 
 def write_record(schedd: Schedd, lot: Lot, token: str) -> int:
     """A raise is recorded first, so that no pass repeats it. But a request is lowered before its record is changed.
 
-    A pass that died in between would otherwise leave a request that differs from the record, and that is how a
-    person's edit looks: no later pass would dare to lower it.
+    If a pass dies between the two, the request differs from the record. That is how a person's edit looks, so no later
+    pass would dare to lower it. In this order, the job is at least left at the size that can run.
     """
     change, read, resource = change_of(lot[0]), jobs_of(lot), lot[0].job.resource
     if change.request_mb is None:
-        guard = guards.as_read(read) + f" && {guards.without_note(resource, change.record)}"
+        guard = guards.not_yet_noted(read, change.record)
     elif lot[0].action == "lower":
         schedd.edit(guards.as_read(read), resource.request, str(change.request_mb * resource.per_mb))
-        lowered = [guards.with_request(job, change.request_mb) for job in read]
-        guard = guards.as_read(lowered) + f" && .{resource.record}.To =!= {change.request_mb}"
+        guard = guards.just_lowered(read, change.request_mb)
     else:
         guard = guards.as_read(read)
     return schedd.edit(guard, resource.record, record_text(change.record, token, int(time.time())))

@@ -1,14 +1,7 @@
 """The constraints that the schedd checks, atomically, at each write. A job that fails one is not written to.
 
-record    goes to the batch's jobs that are as they were read, so a stale copy cannot overwrite a newer record.
-request   goes to those that still are, and carry this batch's record. So one hold causes one raise, and a
-          person's edit or hold survives.
-release   goes to jobs that carry that record and the new request, and are still in the hold that was read. So none
-          runs again at the size that killed it, and no later hold is released.
-note      is a record alone. It also skips jobs that have this very note, so only one racing copy tells a person.
-
 "As read" means with the same status, count of holds, hold code and request. These are digits only, so no owner's text
-reaches a constraint.
+reaches a constraint. Other changes during a pass, such as an opt-out, count from the next.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,11 +12,29 @@ from autorelease.core.resource import Resource
 
 
 def as_read(jobs: Sequence[Job], *more: str) -> str:
+    """For the record of a raise, and the request of a lowering: the first write of each.
+
+    So a stale copy writes nothing once another has set the request. Until then, racing copies may both write the
+    record, and the last to do so goes on.
+    """
     return cheap_unless(*more, *each_as_read(jobs))
 
 
-def without_note(resource: Resource, note: Record) -> str:
-    return f"(.{resource.record}.GaveUp =?= {note.gave_up} && .{resource.record}.Slot =?= {note.slot_mb}) =!= true"
+def ready_for_request(jobs: Sequence[Job], token: str) -> str:
+    """Still as read, with this batch's record. So one hold causes one raise, and a person's edit or hold survives."""
+    return as_read(jobs, recorded_by(jobs[0].resource, token))
+
+
+def just_lowered(jobs: Sequence[Job], new_mb: int) -> str:
+    """For the record of a lowering. It skips jobs that another copy has recorded, so only one tells of it."""
+    lowered = [with_request(job, new_mb) for job in jobs]
+    return f"{as_read(lowered)} && .{jobs[0].resource.record}.To =!= {new_mb}"
+
+
+def not_yet_noted(jobs: Sequence[Job], note: Record) -> str:
+    """For a record alone. It skips jobs that have this very note, so only one racing copy tells a person."""
+    record = jobs[0].resource.record
+    return f"{as_read(jobs)} && (.{record}.GaveUp =?= {note.gave_up} && .{record}.Slot =?= {note.slot_mb}) =!= true"
 
 
 def recorded_by(resource: Resource, token: str) -> str:
@@ -36,7 +47,11 @@ def requesting(resource: Resource, mb: int) -> str:
 
 
 def ready_for_release(jobs: Sequence[Job], new_mb: int, token: str) -> str:
-    """It has no table of ids: for a release, the schedd compares the constraint's whole text anew at every job."""
+    """With this batch's record and the new request, and still in the hold that was read.
+
+    So no job runs again at the size that killed it, and no later hold is released. There is no table of ids: for a
+    release, the schedd compares the constraint's whole text anew at every job.
+    """
     resource = jobs[0].resource
     states = {f'"{state_of(with_request(job, new_mb))}"' for job in jobs}
     return cheap_unless(

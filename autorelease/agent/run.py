@@ -15,7 +15,7 @@ from autorelease.units import plural
 
 SECONDS_TO_TELL_OF_A_JOB = 2e-5  # in the summary, JSON and metrics
 
-Progress = Callable[[str, int, int], None]  # what is being done, to how many jobs so far, of how many
+PassProgress = Callable[[str, int, int], None]  # what is being done, to how many jobs so far, of how many
 
 
 class Budget:
@@ -39,7 +39,7 @@ def run_pass(
     reader: Reader,
     scope: Scope,
     budget: Budget,
-    progress: Progress,
+    progress: PassProgress,
     tell: Callable[[list[Decision]], None],
 ) -> Survey:
     """The plan as it turned out. `tell` hears of each batch as soon as it is written."""

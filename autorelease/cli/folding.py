@@ -74,7 +74,7 @@ def why(row: list[Decision]) -> str:
     first, whys = row[0], Counter(decision.why for decision in row)
     text = first.why
     if len(whys) > 1 and first.reason == Reason.RETRY:
-        retries = sorted({decision.job.retry for decision in row})
+        retries = sorted({decision.job.this_retry for decision in row})
         which = f"retry {retries[0]}" if len(retries) == 1 else f"retries {retries[0]} to {retries[-1]}"
         capped = sum(1 for decision in row if (decision.new_mb or 0) < decision.sum.wanted_mb)
         text = f"{which} of {first.rule.max_retries}" + (f", {capped:,} capped" if capped else "")

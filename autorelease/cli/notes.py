@@ -24,7 +24,8 @@ CAUSES = {
     **dict.fromkeys(["6", "7", "8", "9", "14"], "for failing to start"),
     **dict.fromkeys(["12", "13", "16", "32", "33", "36"], "for file transfer"),
     **dict.fromkeys(["21", "26", "27"], "by a site policy"),
-    **dict.fromkeys(["21/104", "34"], "for disk"),
+    **dict.fromkeys(["21/104", "34/104"], "for disk"),
+    "34": "for disk or another resource",
     **dict.fromkeys(["46", "47"], "for run time"),
 }
 UNSEEN = {
@@ -68,7 +69,7 @@ def about_idle_siblings(queue: Queue, decisions: list[Decision]) -> list[str]:
     kills = Counter[int]()
     for decision in decisions:
         if decision.kill and decision.rule.enabled and not decision.rule.raise_siblings:
-            kills[decision.job.group.cluster] += decision.job.retry * (decision.job.resource == MEMORY)
+            kills[decision.job.group.cluster] += decision.job.this_retry * (decision.job.resource == MEMORY)
     clusters = [cluster for cluster, number in kills.items() if number >= SEVERAL_KILLS]
     idle = queue.count(all_of(f"JobStatus == {IDLE}", members(clusters)))[IDLE] if clusters else 0
     if not idle:

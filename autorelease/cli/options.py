@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from autorelease.cli import policyfile
-from autorelease.condor import jobs, whatif
+from autorelease.condor import history, jobs, whatif
 from autorelease.condor.bindings import import_bindings, unreadable_config
 from autorelease.condor.queue import Queue
 from autorelease.condor.schedd import Schedd
@@ -19,6 +19,7 @@ from autorelease.errors import BadInput, CondorError
 from autorelease.units import parse_cap, parse_duration, parse_size, printable
 
 Command = Callable[..., Any]
+MAX_QUEUE_FILE_MB = 500
 
 
 @dataclass(frozen=True)
@@ -63,13 +64,14 @@ class Setup:
     def with_values(self, policy: Policy) -> Policy:
         return policy.with_values(**self.values)
 
-    def open_queue(self, policy: Policy, texts: Iterable[str] = (), max_mb: int = 500) -> Queue:
+    def open_queue(self, policy: Policy, texts: Iterable[str] = (), max_mb: int = MAX_QUEUE_FILE_MB) -> Queue:
         """`texts` names the attributes that the command reads beyond those of a pass."""
         if self.ads is None:
             return Schedd(self.name, self.pool)
         from autorelease.condor.saved import SavedQueue
 
         names = [*jobs.attributes(*RESOURCES), *whatif.ATTRIBUTES, *whatif.SITE_HOLD_ATTRIBUTES, "User", "Requirements"]
+        names += history.ATTRIBUTES if policy.learns else []
         return SavedQueue(self.ads, [*names, *texts, *(rule.match for rule in policy.rules)], max_mb)
 
 

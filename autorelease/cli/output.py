@@ -16,7 +16,7 @@ from autorelease.core.policy import Policy
 from autorelease.core.resource import DISK, MEMORY, RESOURCES
 from autorelease.units import plural, printable
 
-ACTIONS = ("raise", "lower", "wait", "leave")
+ACTIONS_IN_ORDER = ("raise", "lower", "wait", "leave")
 COLUMNS = ("JOBS", "COUNT", "OWNER", "KILLED AT", "NEW", "ACTION", "WHY")
 
 
@@ -30,7 +30,7 @@ def summary(reader: Reader, scope: Scope, survey: Survey) -> dict[str, object]:
         "held_for_memory": held[MEMORY],
         "held_for_disk": held[DISK],
         "held_for_other_reasons": survey.other_holds,
-        **{action: actions[action] for action in ACTIONS},
+        **{action: actions[action] for action in ACTIONS_IN_ORDER},
         "unread": survey.unread,
         "suspect_hosts": list(survey.suspects),
     }
@@ -83,5 +83,5 @@ def totals(decisions: list[Decision]) -> list[str]:
 
 def by_action(decisions: list[Decision]) -> str:
     actions = Counter(decision.action for decision in decisions)
-    parts = ", ".join(f"{actions[action]:,} to {action}" for action in ACTIONS if actions[action])
+    parts = ", ".join(f"{actions[action]:,} to {action}" for action in ACTIONS_IN_ORDER if actions[action])
     return f": {parts}" if parts else ""

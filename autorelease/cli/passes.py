@@ -82,7 +82,10 @@ class Passes:
         if self.as_json:
             told.problems += print_json(done, summary, [*notes.about_plan(done), *told.notes], told.problems)
         if self.count_remaining and not done.problems:
-            told.remaining = remaining(reader, scope, done.decisions)
+            try:
+                told.remaining = remaining(reader, scope, done.decisions)
+            except CondorError as error:  # the news of what was done must still get out
+                told.problems.append(str(error))
         return told
 
     def shortage(self, done: survey.Survey, sheet: Timesheet) -> list[str]:

@@ -11,7 +11,7 @@ from autorelease.cli.options import Setup
 from autorelease.condor import classads, jobs
 from autorelease.condor.classads import Ad
 from autorelease.condor.constraints import all_of
-from autorelease.condor.history import NAMES, read_pasts
+from autorelease.condor.history import MOST_RECORDS, NAMES, read_pasts
 from autorelease.condor.reader import Reader
 from autorelease.condor.selection import JOB_IDS, SCHEDULER_UNIVERSE, Scope, Word, naming, parse_selection, resolve
 from autorelease.core.decision import NEEDS_A_PERSON, Decision
@@ -21,7 +21,6 @@ from autorelease.core.past import kills_of, last_kill, peak_of
 from autorelease.errors import BadInput
 from autorelease.units import plural
 
-MOST_RECORDS = 10_000
 NO_DECISION = dict.fromkeys(["action", "reason", "rule", "killed_at_mb", "new_request_mb", "why"])
 
 
@@ -31,7 +30,8 @@ def tell_story(setup: Setup, text: str, as_json: bool) -> list[str]:
         raise BadInput(f"{text!r} is not a job (12.0), a range of jobs (12.0-9), a cluster or a DAG (12).")
     selection, policy = parse_selection([text]), setup.with_values(setup.load_policy())
     queue = setup.open_queue(policy, explain.ATTRIBUTES)
-    reader, scope, story = Reader(queue, policy), resolve(selection, queue), Story(setup.where, queue.now)
+    where = setup.where._replace(name=setup.where.name or queue.saved_from)
+    reader, scope, story = Reader(queue, policy), resolve(selection, queue), Story(where, queue.now)
     ads = find(reader, scope, selection.words[0])
     if len(ads) == 1 and not is_a_running_dag(ads[0]):
         tell_of_job(reader, scope, ads[0], story, as_json)
@@ -139,7 +139,7 @@ def tell_of_many(reader: Reader, scope: Scope, text: str, sample: Ad, story: Sto
     )
     if len(finished) == MOST_RECORDS:
         story.add("Note", f"Only the newest {MOST_RECORDS:,} that have left the queue are counted.")
-    if kills := sum(kills_of(past, last_kill(past)) for past in finished):
+    if kills := sum(kills_of(past, last_kill(past, reader.policy.memory_holds)) for past in finished):
         story.add("Kills", f"{kills:,} for memory, among those that have left the queue")
 
     planned = survey(reader, Scope(nodes, me=scope.me))

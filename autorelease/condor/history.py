@@ -24,6 +24,7 @@ MOST_RECORDS = 10_000
 MOST_QUEUED = 5000
 SUBMITTED = "(JobMaterializeNextProcId ?: TotalSubmitProcs)"
 NAMES = [*jobs.attributes(MEMORY), *pasts.ATTRIBUTES]
+ATTRIBUTES = [*NAMES, *classads.NAME.findall(SUBMITTED)]  # of jobs, that finding lessons reads
 
 
 def find_lessons(queue: Queue, policy: Policy, scope: str) -> dict[Group, Learned]:

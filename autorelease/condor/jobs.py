@@ -23,11 +23,12 @@ RARE = """
     AutoreleaseRetries
 """.split()
 
-# Unquoted, `no` is the name of an attribute and so undefined. Whatever is not plainly a yes opts out.
+# Unquoted, `no` is the name of an attribute and so undefined. Whatever is not plainly a yes opts out:
+# without the words for yes, nothing may be left but quotes and spaces.
 # The site snippets have this same text, so it has nothing that a configuration file would expand or unescape.
 WANTED = (
     '(unparse(WantAutorelease) == "" || (WantAutorelease || false) =?= true'
-    ' || !regexp("[a-z0-9]", replace("undefined|true|yes|on", unparse(WantAutorelease), "", "if"), "i"))'
+    ' || !regexp("[!%-~]", replace("undefined|true|yes|on", unparse(WantAutorelease), "", "if")))'
 )
 MANAGER = (
     'Managed =?= "External" ? "a job router" : (FERMIHTC_AutoRelease || false) =?= true ? "FERMIHTC_AutoRelease" : ""'

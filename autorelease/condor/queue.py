@@ -35,6 +35,10 @@ class Queue(Protocol):
     def title(self) -> str: ...
 
     @property
+    def saved_from(self) -> str | None:
+        """For a file, its schedd if that is known. The one here may have other jobs with the same ids."""
+
+    @property
     def now(self) -> int:
         """The time at which the queue was as it is read."""
 

@@ -15,12 +15,11 @@ from autorelease.condor.classads import Ad
 from autorelease.condor.constraints import all_of
 from autorelease.condor.contain import Skip, evaluate_each
 from autorelease.condor.queue import PAGE, History, in_pages
-from autorelease.core.job import COMPLETED, HELD, REMOVED
+from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED
 from autorelease.core.probe import Site
 from autorelease.errors import BadInput
 from autorelease.units import plural, printable
 
-MAX_MB = 500
 ADVICE = "Save the queue with condor_q -allusers -long > FILE, or the history with condor_history -long > FILE."
 UNCHECKED = "A saved queue: neither the slots nor the site's settings were checked."
 IDENTITY = ["clusterid", "procid", "jobstatus", "owner"]
@@ -29,7 +28,7 @@ IDENTITY = ["clusterid", "procid", "jobstatus", "owner"]
 class SavedQueue:
     """The file is read once. What may be needed of each ad goes to a temporary file, so memory stays flat."""
 
-    def __init__(self, path: str, texts: Iterable[str], max_mb: int = MAX_MB) -> None:
+    def __init__(self, path: str, texts: Iterable[str], max_mb: int) -> None:
         """`texts` names every attribute that a query may read."""
         self.name = "standard input" if path == "-" else printable(path)
         self.names = [*IDENTITY, *set(words_in(" ".join(texts)))]
@@ -90,6 +89,10 @@ class SavedQueue:
         return f"Saved {'history' if self.is_history else 'queue'} {self.name}"
 
     @property
+    def saved_from(self) -> str | None:
+        return min(self.schedds, default=None) if len(self.schedds) == 1 else None
+
+    @property
     def now(self) -> int:
         """Holds are as old as they were when the queue was saved. A history is as old as its newest record."""
         return max(self.saved_at, self.newest) if self.saved_at or self.is_history else int(time.time())
@@ -130,8 +133,9 @@ class SavedQueue:
         return Counter(str(attributes.get(name.lower(), "")).strip() for attributes in self.matching(constraint))
 
     def clusters(self, constraint: str, names: list[str]) -> list[Ad]:
-        """condor_q saves none."""
-        return []
+        """condor_q saves none, so these are made up, for the clusters that have idle jobs."""
+        idle = self.tally(all_of(f"JobStatus == {IDLE}", constraint), "ClusterId")
+        return [classads.parse_old(f"ClusterId = {cluster}\nJobsIdle = {number}\n") for cluster, number in idle.items()]
 
     def query(self, constraint: str, names: list[str], limit: int = -1) -> list[Ad]:
         chosen = itertools.islice(self.matching(constraint), None if limit < 0 else limit)

@@ -43,6 +43,7 @@ class Schedd:
         self.now = int(time.time())
         self.caveats: list[str] = []
         self.left_out: dict[str, str] = {}
+        self.saved_from: str | None = None
 
     @property
     def title(self) -> str:

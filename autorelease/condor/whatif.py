@@ -217,7 +217,8 @@ class AdProbe:
         if not texts or not job.had_mb or self.foreign_calls(f"{{{', '.join(texts)}}}"):
             return None
         # Where its slot stands in for a request that has since changed, that request may have been a little less.
-        had_mb = job.had_mb - (STEP_MB - 1 if job.had_mb == job.provisioned_mb != job.request_mb else 0)
+        slot_stands_in = job.had_mb == job.provisioned_mb and job.had_mb != job.request_mb
+        had_mb = job.had_mb - (STEP_MB - 1 if slot_stands_in else 0)
         if not self.held_with(job, texts, max(1, had_mb), job.provisioned_mb or had_mb):
             return False if quoted and job.code == SYSTEM_POLICY else None
         most_mb = max(had_mb, job.provisioned_mb if job.code == STARTD else 0, job.rounded_usage_mb, job.usage_mb)

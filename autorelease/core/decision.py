@@ -20,7 +20,7 @@ class Reason(StrEnum):
     OUT_OF_TIME = auto()
     SLOTS_UNKNOWN = auto()
     SITE_UNKNOWN = auto()
-    CHANGED = auto()
+    CHANGED = auto()  # or is still changing, as while its shadow exits
     REFUSED = auto()
     OPTED_OUT = auto()
     NOT_VANILLA = auto()
@@ -34,7 +34,7 @@ class Reason(StrEnum):
     SIZE_UNKNOWN = auto()
     LIMIT_NOT_LIFTED = auto()
     MAX_RETRIES = auto()
-    MAX_MEMORY = auto()
+    MAX_MEMORY = auto()  # also max_disk, and a site's submit requirement
     OWNER_CAP = auto()
     WOULD_BE_REMOVED = auto()
     WOULD_BE_HELD = auto()
@@ -106,7 +106,8 @@ class Decision(NamedTuple):
     @property
     def gives_up(self) -> bool:
         """Whether its change notes, for the first time in this hold, that the job needs a person."""
-        return self.change is not None and self.job.record.gave_up != self.change.record.gave_up >= 0
+        noted_hold = self.change.record.gave_up if self.change else -1
+        return noted_hold >= 0 and noted_hold != self.job.record.gave_up
 
     def instead(self, reason: Reason, why: str) -> "Decision":
         """The same job and sum, with nothing to write."""

@@ -108,7 +108,8 @@ def at_policys_limit(job: Job) -> Kill:
     usage_is_stale = job.resource == DISK and job.usage_mb < job.had_mb  # and a slot's disk can be far past the request
     by_its_slot = job.code == STARTD and job.provisioned_mb and (outgrew_its_slot or usage_is_stale)
     limit_mb = job.provisioned_mb if by_its_slot else job.had_mb
-    source = job.resource.provisioned if limit_mb == job.provisioned_mb != job.request_mb else BY_REQUEST
+    is_its_slots = limit_mb == job.provisioned_mb and limit_mb != job.request_mb
+    source = job.resource.provisioned if is_its_slots else BY_REQUEST
     return Kill(limit_mb, source, job.usage_mb if job.usage_mb > limit_mb else 0, job.rounded_usage_mb)
 
 

@@ -41,7 +41,7 @@ def mend_stranded(job: Job, probe: Probe, policy: Policy, rule: Rule, site: Site
         return None
 
     why = f"idle, and no slot in sight can take its {size(job.request_mb)}"
-    draft = Decision(job, rule, None, Reason.TAKEN_BACK, why, Sum(0, job.request_mb, "", least_mb))
+    draft = Decision(job, rule, None, Reason.TAKEN_BACK, why, Sum(wanted_mb=job.request_mb, least_mb=least_mb))
     if job.record.basis != Basis.NOT_OURS and room.mb >= least_mb:
         lowered = approve(draft, probe, site)
         if lowered.change or lowered.reason == Reason.SITE_UNKNOWN:
@@ -66,12 +66,14 @@ def size_from_siblings(job: Job, probe: Probe, rule: Rule, site: Site, learned: 
         return None
     if job.request_mb == 1 and probe.matches('unparse(RequestMemory) == "1"'):
         return None  # it gets the machine's default, which may be more
+    lower_mb = max(best_mb, job.record.first_mb)
     if best_mb > round_up(job.request_mb):
-        reason, worked = Reason.SIBLINGS, Sum(best_mb, best_mb, "", job.request_mb + 1, evidence)
-    elif is_our_guess(job) and job.request_mb > WORTH_LOWERING * (lower_mb := max(best_mb, job.record.first_mb)):
-        reason, worked = Reason.TAKEN_BACK, Sum(lower_mb, lower_mb, "", job.record.first_mb, evidence)
+        reason, wanted_mb, least_mb = Reason.SIBLINGS, best_mb, job.request_mb + 1
+    elif is_our_guess(job) and job.request_mb > WORTH_LOWERING * lower_mb:
+        reason, wanted_mb, least_mb = Reason.TAKEN_BACK, lower_mb, job.record.first_mb
     else:
         return None
+    worked = Sum(grown_mb=wanted_mb, wanted_mb=wanted_mb, least_mb=least_mb, evidence=evidence)
     decision = approve(Decision(job, rule, None, reason, f"idle; {evidence}", worked), probe, site)
     return decision if decision.change else None
 

@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from autorelease.core.resource import MEMORY, Resource
+from autorelease.units import round_up
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
 VANILLA = 5
@@ -105,16 +106,22 @@ class Job(NamedTuple):
         return self.record.retry + self.native_retries
 
     @property
-    def retry(self) -> int:
+    def this_retry(self) -> int:
         """The number of the retry that answers its hold, given that the hold is for this resource."""
         return self.retries if self.raise_recorded else self.retries + 1
+
+    @property
+    def slot_mb(self) -> int:
+        """The size of its last slot, or else of the one that its request would get."""
+        return self.provisioned_mb or round_up(self.request_mb)
 
     @property
     def had_mb(self) -> int:
         """What it requested for its last run. The request may have been edited or have moved since."""
         if self.raise_written:
             return max(self.record.from_mb, 1)
-        if not self.provisioned_mb or self.request_mb == self.record.to_mb > 0:
+        ran_with_our_raise = self.record.to_mb > 0 and self.request_mb == self.record.to_mb
+        if ran_with_our_raise or not self.provisioned_mb:
             return self.request_mb
         if self.request_moves or self.request_mb <= 1:  # 1 MB asks for the machine's default
             return self.provisioned_mb

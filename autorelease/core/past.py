@@ -7,7 +7,6 @@ from autorelease.core.holds import BY_REQUEST, Kill, find_kill
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING, Job
 from autorelease.core.policy import MemoryHold
 from autorelease.core.resource import MEMORY
-from autorelease.units import round_up
 
 # ResidentSetSize is taken 8 s into a run and then every 300 s. ImageSize is taken every 5 s.
 SAMPLED_AFTER_SECONDS = 10
@@ -100,16 +99,15 @@ def need_of(past: Past, kill: Kill | None) -> Need:
     above_mb = max(kill.limit_mb if kill else 0, job.record.from_mb, past.first_request_mb if job.native_retries else 0)
     if not past.succeeded:
         return Need(above_mb)
-    slot_mb = job.provisioned_mb or round_up(job.request_mb)
-    peak_mb = measured_mb(past, slot_mb, above_mb)
-    return Need(above_mb, max(slot_mb, peak_mb), peak_mb, was_sampled(past))
+    peak_mb = measured_mb(past, above_mb)
+    return Need(above_mb, max(job.slot_mb, peak_mb), peak_mb, was_sampled(past))
 
 
 def was_sampled(past: Past) -> bool:
     return past.last_run_s is None or past.last_run_s >= SAMPLED_AFTER_SECONDS
 
 
-def measured_mb(past: Past, slot_mb: int, above_mb: int = 0) -> int:
+def measured_mb(past: Past, above_mb: int = 0) -> int:
     """The peak of its last run, or 0 if that was not measured.
 
     ResidentSetSize misses most of a run of under five minutes, and any spike. ImageSize is then the better figure,
@@ -120,7 +118,7 @@ def measured_mb(past: Past, slot_mb: int, above_mb: int = 0) -> int:
         return 0
     peak_mb = job.usage_mb
     may_have_missed = peak_mb <= max(1, above_mb) or (seconds is not None and seconds < WELL_SAMPLED_AFTER_SECONDS)
-    if job.resource == MEMORY and may_have_missed and job.image_mb <= slot_mb:
+    if job.resource == MEMORY and may_have_missed and job.image_mb <= job.slot_mb:
         peak_mb = max(peak_mb, job.image_mb)
     return peak_mb if peak_mb > 1 else 0
 
@@ -129,4 +127,4 @@ def peak_of(past: Past, kill: Kill | None) -> int:
     """The most that it was seen to use, however it ended; 0 if that was not measured."""
     if past.succeeded:
         return need_of(past, kill).peak_mb
-    return measured_mb(past, past.job.provisioned_mb or round_up(past.job.request_mb))
+    return measured_mb(past)

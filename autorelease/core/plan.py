@@ -26,7 +26,7 @@ def decide_kill(
     rule = rule_for(probe, policy)
     if not rule.raises(job.resource):
         return None
-    may_learn = rule.learn_retries and job.retry <= rule.max_retries
+    may_learn = rule.learn_retries and job.this_retry <= rule.max_retries
     taught = learned.after_kill(job, rule, kill.base_mb) if learned and may_learn else (0, "")
     why = which_retry(job, rule) + (", sized from its siblings" if taught[0] else "")
     draft = Decision(job, rule, kill, Reason.RETRY, why, sum_for_retry(job, kill, rule, *taught))
@@ -40,9 +40,9 @@ def decide_kill(
 
 
 def which_retry(job: Job, rule: Rule) -> str:
-    if job.retry > rule.max_retries:
-        return f"retry {job.retry}, an extra one since learned steps used up its {rule.max_retries}"
-    return f"retry {job.retry} of {rule.max_retries}"
+    if job.this_retry > rule.max_retries:
+        return f"retry {job.this_retry}, an extra one since small steps used up its {rule.max_retries}"
+    return f"retry {job.this_retry} of {rule.max_retries}"
 
 
 def rule_for(probe: Probe, policy: Policy) -> Rule:
@@ -127,7 +127,7 @@ def approve(draft: Decision, probe: Probe, site: Site) -> Decision:
         return draft.instead(effect, EFFECTS[effect].format(size(new_mb)))
     change = Change(record, new_mb, release_reason(draft, new_mb))
     if new_mb == draft.job.request_mb:
-        why = f"{draft.why}; already raised, so only released"
+        why = f"{draft.why}; its request is already that large"
         return draft._replace(reason=Reason.ALREADY_RAISED, why=why, change=change)
     if new_mb < draft.sum.wanted_mb:
         return draft._replace(why=f"{draft.why}, capped at {size(new_mb)} by {cap.name}", change=change)
@@ -178,12 +178,19 @@ def record_for(draft: Decision, new_mb: int, cap: Cap) -> Record:
     if new_mb == job.request_mb:  # whoever set it earlier chose it
         basis = last.basis if last.to_mb == new_mb else Basis.NOT_OURS
     if kill:
-        from_mb = round_down(kill.limit_mb)
-        retry = job.retry - job.native_retries
-        return Record(job.num_holds, retry, last.first_mb or from_mb, from_mb, new_mb, slot_mb, basis)
+        from_mb, retry = round_down(kill.limit_mb), job.this_retry - job.native_retries
+        return Record(
+            hold=job.num_holds,
+            retry=retry,
+            first_mb=last.first_mb or from_mb,
+            from_mb=from_mb,
+            to_mb=new_mb,
+            slot_mb=slot_mb,
+            basis=basis,
+        )
     # A change to an idle job answers no hold and costs no retry. `first_mb` is as far as it may be taken back.
     first_mb = last.first_mb if last.retry or last.to_mb == job.request_mb else round_up(job.request_mb)
-    return Record(last.hold, last.retry, first_mb, last.from_mb, new_mb, slot_mb, basis)
+    return last._replace(first_mb=first_mb, to_mb=new_mb, slot_mb=slot_mb, basis=basis, gave_up=-1)
 
 
 def release_reason(draft: Decision, new_mb: int) -> str | None:

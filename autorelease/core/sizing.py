@@ -24,14 +24,18 @@ def sum_for_retry(job: Job, kill: Kill, rule: Rule, learned_mb: int = 0, evidenc
     if not kill.base_mb:
         return Sum()
     grown_mb = learned_mb or grow(kill.base_mb, rule.factor)
-    least_mb = max(kill.base_mb + 1, kill.judged_at_mb, job.request_mb)
     if job.raise_written:  # by a pass that died before the release. The job must not grow twice for one hold.
         return Sum(grown_mb, job.request_mb, "the raise already made", job.request_mb, evidence)
+    # A site may set the limit below the slot. The request that the job ran with is then no cure, though it is larger.
+    ran_with_mb = min(job.request_mb, job.provisioned_mb)
+    past_that_mb = grow(ran_with_mb, rule.factor) if ran_with_mb >= grown_mb else 0
+    least_mb = max(kill.base_mb + 1, ran_with_mb + 1, kill.judged_at_mb, job.request_mb)
     wanted_mb, lifted_by = grown_mb, ""
     for floor_mb, name in (
         (0 if learned_mb else rule.min_mb(job.resource), f"min_{job.resource.name}"),
         (round_up(kill.judged_at_mb), "its usage as the schedd rounds it"),
         (next_native_rung(job, kill), "its own next retry size"),
+        (past_that_mb, "growing from the request that it ran with"),
         (job.request_mb, "its present request"),
     ):
         if floor_mb > wanted_mb:
@@ -58,7 +62,7 @@ def ladder(first_mb: int, rule: Rule) -> list[int]:
 
 def has_a_retry_left(job: Job, kill: Kill, rule: Rule) -> bool:
     """Learned steps can be small. So with them, a job goes on until it has had what plain raises would have given."""
-    if job.retry <= rule.max_retries:
+    if job.this_retry <= rule.max_retries:
         return True
     may_have_learned = rule.learn_retries and job.resource == MEMORY and job.record.retry > 0
     return may_have_learned and kill.base_mb < ladder(job.record.first_mb or 1, rule)[-1]

@@ -36,7 +36,10 @@ def decide(
 def with_any_other(
     view: View, kill: Kill, others: list[View], policy: Policy, site: Site, now: float, learned: Learned | None
 ) -> Decision | None:
-    """A job over two limits gets one hold. Raised for that one alone, it would at once be held for the other."""
+    """A job over two limits gets one hold. Raised for that one alone, it would at once be held for the other.
+
+    If the other cannot be raised, the job is released all the same: many sites do not enforce that limit.
+    """
     for other, other_probe in others:
         other_kill = find_kill(other, policy.memory_holds) or outgrown_slot(other)
         also = other_kill and decide_kill(other, other_probe, other_kill, policy, site, now)

@@ -5,7 +5,7 @@ import time
 
 import pytest
 from builders import held_ad, long_form
-from helpers import offline, prose, result
+from helpers import by_job, offline, prose, result
 
 from testpool.pool import kernel_message
 
@@ -52,7 +52,7 @@ def test_a_fresh_hold_is_no_sign_that_the_agent_is_missing():
 def test_the_size_that_it_suggests_is_the_one_that_its_sum_gives():
     small = {"RequestMemory": 128, "HoldReason": f'"{kernel_message(128)}"', "WantAutorelease": "false"}
     said = prose(explain(small))
-    assert "min_memory increases that to 1 GB" in said
+    assert "min_memory brings that to 1 GB" in said
     assert "condor_qedit 1.0 RequestMemory 1024 &&" in said
 
 
@@ -72,6 +72,31 @@ def test_a_cluster_is_summed_up():
 
 def test_an_id_that_two_schedds_share_is_not_silently_the_first():
     assert "more than one job 1.0, of alice and bob" in explain({}, {"Owner": '"bob"'}, status=2).stderr
+
+
+def test_a_command_for_a_saved_job_names_its_schedd():
+    said = prose(explain({"GlobalJobId": '"ap2.example.org#1.0#17"', "WantAutorelease": "false"}))
+    assert "condor_qedit -name ap2.example.org 1.0 RequestMemory 4096" in said
+
+
+@pytest.mark.parametrize(("exit_code", "new_mb"), [(0, 12160), (1, 4096)])
+def test_a_saved_queue_learns_only_from_siblings_that_succeeded(tmp_path, exit_code, new_mb):
+    (tmp_path / "p").write_text("learn_retries = true\nraise_siblings = true")
+    big = {
+        "RequestMemory": 16384,
+        "MemoryProvisioned": 16384,
+        "ResidentSetSize_RAW": 12000 * 1024,
+        "ExitCode": exit_code,
+    }
+    ads = [{}, *(ended(ProcId=proc, HoldReasonCode=None, **big) for proc in range(1, 21))]
+    ads += [{"ProcId": 21, "JobStatus": 1, "HoldReasonCode": None, "NumHolds": 0}]
+    text = "\n".join(long_form(held_ad(**ad, TotalSubmitProcs=22)) for ad in ads)
+
+    planned = by_job(offline("dry-run", "--json", "--ads", "-", "--policy", tmp_path / "p", stdin=text))
+
+    assert {job: fields["new_request_mb"] for job, fields in planned.items()} == (
+        {"1.0": new_mb} if exit_code else {"1.0": new_mb, "1.21": new_mb}
+    )
 
 
 def test_the_policy_options_stand_in_for_every_rule_and_are_passed_on():

@@ -95,10 +95,15 @@ def test_the_thorough_and_site_forms_take_the_same_holds_for_memory_as_the_agent
         assert classads.is_true(ad, "MemKilled") == (find_kill(job) is not None)
 
 
-@pytest.mark.parametrize("wanted", ["true", "yes", "On", '"True"', "1", "false", "no", "0", "flase"])
+YESES = ["true", "yes", "On", '"True"', '" yes "', "1", "!false", "undefined"]
+NOES = ["false", "no", "0", "flase", "!true", "!yes", "true == yes", '"no"']
+
+
+@pytest.mark.parametrize("wanted", [*YESES, *NOES])
 def test_the_site_forms_read_an_opt_out_as_the_agent_does(wanted):
     attrs = held_ad(WantAutorelease=wanted, JobUniverse=5)
     opted_out = with_probe(attrs, lambda probe: probe.job().opted_out)
+    assert opted_out == (wanted in NOES)
     for form in ("site", "site-native"):
         applies = re.search("  REQUIREMENTS (.*)", text_of(form, Rule()))[1]
         assert classads.is_true(classads.parse_old(long_form(attrs)), applies) == (not opted_out)
