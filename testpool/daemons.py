@@ -80,7 +80,8 @@ def install_missing(packages_by_tool: dict[str, str]) -> None:
 
 
 def run_step(*command: str | Path) -> None:
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    env = {name: value for name, value in os.environ.items() if "CONDOR" not in name}  # the package's scripts obey it
+    done = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if done.returncode:
         raise NoPool(f"No test pool: {command[0]} failed.\n{done.stdout[-1500:]}")
 

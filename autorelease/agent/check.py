@@ -11,7 +11,8 @@ from autorelease.condor.constraints import all_of
 from autorelease.condor.reader import Reader
 from autorelease.condor.schedd import Schedd
 from autorelease.condor.site import UNPARSABLE, Settings
-from autorelease.core.job import HELD
+from autorelease.core.holds import OUT_OF_RESOURCES
+from autorelease.core.job import HELD, VANILLA
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.probe import Site
 from autorelease.core.resource import MEMORY
@@ -173,10 +174,19 @@ def defeating_settings(settings: Settings, site: Site, policy: Policy) -> Iterat
     most_retries = max((rule.max_retries for rule in policy.enabled_rules), default=0)
     if site.system_max_releases is not None and site.system_max_releases < most_retries:
         yield f"SYSTEM_MAX_RELEASES is {site.system_max_releases}, so no job gets all {most_retries} of its retries."
-    if settings.expression("SYSTEM_ON_VACATE_COOL_DOWN"):
+    if delays_a_memory_kill(settings.expression("SYSTEM_ON_VACATE_COOL_DOWN")):
         yield (
-            "SYSTEM_ON_VACATE_COOL_DOWN is set. Where it gives a memory kill a delay, the job runs again at the same "
-            "size and is never held. Make it 0 for VacateReasonCode 34."
+            "SYSTEM_ON_VACATE_COOL_DOWN gives a memory kill a delay, so the job runs again at the same size and is "
+            "never held. Make it 0 for VacateReasonCode 34."
         )
     if settings.text(f"SCHEDD_ROUND_ATTR_{MEMORY.request}"):
         yield f"SCHEDD_ROUND_ATTR_{MEMORY.request} stores more than is written, so a raise may pass its cap."
+
+
+def delays_a_memory_kill(cool_down: str) -> bool:
+    """That it is set says nothing: 25.14 sets it by default, for file transfers."""
+    killed = classads.parse_old(
+        f"VacateReasonCode = {OUT_OF_RESOURCES}\nVacateReasonSubCode = {MEMORY.subcode}\nNumJobStarts = 1\n"
+        f"NumShadowStarts = 1\nNumVacates = 1\nJobUniverse = {VANILLA}\n"
+    )
+    return bool(cool_down) and classads.is_true(killed, f"({cool_down}) > 0")

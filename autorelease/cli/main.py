@@ -135,7 +135,10 @@ def explain(job: str, as_json: bool, **shared: Any) -> None:
 def report(
     words: Words, constraint: Words, allusers: bool, since: str | None, by_job: bool, as_json: bool, **shared: Any
 ) -> None:
-    """Show what memory holds cost, what the policy would have done, and what to request next time."""
+    """Show what memory holds cost, and what to request next time.
+
+    It also says what the policy would have done about the jobs that stayed held.
+    """
     from autorelease.advice import accounts
     from autorelease.advice.report import make_report
     from autorelease.cli import reports

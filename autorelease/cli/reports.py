@@ -52,8 +52,8 @@ def job_fields(account: Account) -> dict[str, object]:
     }
 
 
-def day(when: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(min(max(when, 0), 2**35)))
+def day(when: int, form: str = "%Y-%m-%d %H:%M") -> str:
+    return time.strftime(form, time.localtime(min(max(when, 0), 2**35)))
 
 
 def as_text(report: Report, jobs: list[Account] | None) -> Iterator[str]:
@@ -194,4 +194,4 @@ def job_cells(account: Account) -> tuple[str, ...]:
     sizes = size(trouble.first_mb), size(account.request_mb), str(trouble.kills), size(trouble.peak_mb)
     outcome = account.outcome.replace("_while_", " while ").replace("_", " ")
     resource = "" if account.resource.name == "memory" else f" ({account.resource.name})"
-    return account.job, account.owner, *sizes, day(account.since), outcome + resource
+    return account.job, account.owner, *sizes, day(account.since, "%m-%d %H:%M"), outcome + resource

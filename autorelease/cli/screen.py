@@ -45,7 +45,8 @@ def table(rows: Sequence[Sequence[str]], action_column: int | None = None) -> It
     """The last column wraps: beside the others if there is room, and else below them."""
     widths = [min(MOST_OTHER_COLUMN, max(map(len, column))) for column in list(zip(*rows, strict=True))[:-1]]
     margin = sum(widths) + 2 * len(widths)
-    beside = width() - margin >= min(LEAST_LAST_COLUMN, max(len(row[-1]) for row in rows))
+    usual_last = sorted(len(row[-1]) for row in rows)[len(rows) // 2]
+    beside = width() - margin >= min(LEAST_LAST_COLUMN, usual_last)
     for *cells, last in rows:
         padded = [shortened(cell, most).ljust(most) for cell, most in zip(cells, widths, strict=True)]
         if action_column is not None:

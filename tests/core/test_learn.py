@@ -52,6 +52,11 @@ def test_the_worked_example_in_the_docs():
     assert learn([done(900)] * 20 + [done(1900, 1024)] * 80, [], 1024, 65536).ladder() == [1920]
 
 
+def test_it_never_picks_a_size_that_would_kill_most_jobs_though_kills_are_cheap():
+    quick_kills = [done(60000, 1024)._replace(killed_run_s=1)] * 800
+    assert learn([done(900)] * 200 + quick_kills, [], 1024, 65536).first_mb >= 60000
+
+
 def test_nothing_is_known_above_the_largest_sibling():
     lesson = learn([done(1500, 1024)] * 9, [], 1024, 65536)
     assert [lesson.after_kill(mb) for mb in (1024, 1536, 4096)] == [1664, 0, 0]

@@ -54,12 +54,21 @@ def test_the_table_counts_every_job_and_its_ids_can_be_typed(start):
     assert re.search(r"held for other reasons: \d+ for disk, .*\d+ by a person", text)
 
 
+def test_a_job_has_one_line_in_the_report_at_80_columns(start):
+    shown = on_a_terminal(["report", "--jobs", "4001"], fill(start, 40).env, 80)[1]
+    assert re.search(r"(?m)^4001\.2 .* still held$", shown), shown
+
+
 def test_the_action_is_coloured_on_a_terminal_unless_no_color_is_set(start):
     pool = fill(start, 40)
     assert "\x1b[32mraise" in on_a_terminal(["dry-run"], pool.env)[1]
     assert (
         "\x1b" not in on_a_terminal(["dry-run"], {**pool.env, "NO_COLOR": "1"})[1] + pool.autorelease("dry-run").stdout
     )
+
+
+def test_check_has_no_warning_for_default_settings(pool):
+    assert result(pool.autorelease("check", "--json"))["warnings"] == []
 
 
 def test_check_counts_each_rules_jobs_and_warns_of_what_defeats_the_agent(start):

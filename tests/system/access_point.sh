@@ -1,0 +1,66 @@
+# Runs as root in the guest. /share has both releases, their wheels, and the commands that docs/install.md gives.
+set -Eeuo pipefail
+export PIP_NO_INDEX=1 PIP_FIND_LINKS=/share/wheels
+trap 'echo "Failed at line $LINENO: $BASH_COMMAND"; condor_q -allusers -af:j JobStatus RequestMemory RequestDisk HoldReason;
+      journalctl -u autorelease -n 20 --no-pager' ERR
+
+step() { echo "== $SECONDS s: $*"; }
+await() {
+    local until=$((SECONDS + 300))
+    while ((SECONDS < until)); do
+        eval "$1" >/dev/null 2>&1 && return
+        sleep 3
+    done
+    echo "Waited in vain for: $1"
+    false
+}
+is() { [ "$1" = "$2" ] || { echo "Expected '$2', and got '$1'."; false; }; }
+queued() { condor_q -allusers "$1" -af "${@:2}"; }
+finished() { condor_history "$1" -af "${@:2}"; }
+submit() { printf '%s\n' "$@" queue | runuser -l alice -c "condor_submit -terse"; }
+
+is "$(stat -f -c %T /sys/fs/cgroup)" cgroup2fs
+await 'condor_status -af Name | grep slot && condor_q -allusers'
+cp -r /share/old /share/new /root/
+install -m 755 /root/new/testpool/hog.py /usr/local/bin/hog
+printf '#!/bin/sh\nhead -c 400M /dev/zero >big && sync && [ "$1" -gt 500000 ] || sleep 300\nrm big\n' >/usr/local/bin/fill
+chmod 755 /usr/local/bin/fill
+submit executable=/usr/local/bin/hog 'arguments=/dev/null 0 300:1' request_memory=128 request_disk=300MB
+submit executable=/usr/local/bin/fill 'arguments=$$([RequestDisk])' request_memory=512 request_disk=250MB should_transfer_files=yes
+
+step "The first release, installed as its docs say, raises the job once"
+cd /root/old
+python3 -m venv /opt/autorelease && /opt/autorelease/bin/pip install --quiet .
+install -D -m 644 policies/cautious.toml /etc/autorelease/policy.toml
+cp deploy/autorelease.{service,timer} /etc/systemd/system/
+sed -i 's/^factor.*/factor = 2\nmin_memory = "128 MB"/' /etc/autorelease/policy.toml
+cp /etc/autorelease/policy.toml /root/policy-before
+await '[ "$(queued 1.0 HoldReasonCode HoldReasonSubCode)" = "34 102" ]'
+systemctl start autorelease.service
+is "$(queued 1.0 RequestMemory Autorelease.Retry)" "256 1"
+
+step "The upgrade keeps the policy, and turns nothing on"
+cd /root/new
+bash -e /share/install.sh
+cmp /root/policy-before /etc/autorelease/policy.toml
+is "$(autorelease --version)" "autorelease, version $(sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)"
+is "$(systemctl is-active autorelease.timer || true)" inactive
+await '[ "$(queued 2.0 HoldReasonCode HoldReasonSubCode)" = "34 104" ]'
+
+step "The hardened timer rescues a job that cgroup v2 killed, and one that LVM held"
+echo "raise_disk = true" >>/etc/autorelease/policy.toml
+bash -e /share/enable.sh
+await '[ -z "$(condor_q -allusers -af ClusterId)" ]'
+is "$(finished 1.0 ExitCode RequestMemory Autorelease.Retry)" "0 512 2"
+is "$(finished 2.0 ExitCode RequestMemory RequestDisk AutoreleaseDisk.Retry)" "0 512 1048576 1"
+is "$(systemctl show --value -p NoNewPrivileges -p MemoryMax autorelease.service | sort | xargs)" "1073741824 yes"
+is "$(journalctl -u autorelease --no-pager | grep -c job_raised)" 3
+runuser -u alice -- grep '^autorelease_last_success_timestamp_seconds' /var/lib/autorelease/autorelease.prom
+
+step "Uninstalling leaves only the policy"
+bash -e /share/uninstall.sh
+is "$(find / -xdev -path /root -prune -o -iname '*autorelease*' -print)" /etc/autorelease
+is "$(ls /etc/autorelease)" policy.toml
+is "$(systemctl list-units --all --no-legend 'autorelease*')" ""
+step "Done"
+echo "All is well."
