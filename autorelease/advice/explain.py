@@ -71,6 +71,8 @@ def gather(first_probe: AdProbe, policy: Policy, decision: Decision | None, now:
     largest_mb = room.mb if room else 0
     vacated = f"VacateReasonCode =?= {OUT_OF_RESOURCES} && VacateReasonSubCode =!= {DISK.subcode}"
     has_its_old_size = job.status == IDLE and not past.was_held_last and job.request_mb <= job.provisioned_mb
+    notes = list(pitfalls.periodic_expressions(decision.reason, ad, probe.around.site)) if decision else []
+    notes += pitfalls.pitfalls(job, ad, largest_mb, kill is not None) if job.resource == MEMORY else []
     return Facts(
         past=past,
         kill=kill,
@@ -79,7 +81,7 @@ def gather(first_probe: AdProbe, policy: Policy, decision: Decision | None, now:
         by_hand_mb=size_by_hand(one, probe) if (one := decision or would_be) else 0,
         remove_reason=classads.string(ad, "RemoveReason"),
         was_requeued=has_its_old_size and classads.is_true(ad, vacated),
-        notes=pitfalls.pitfalls(job, ad, largest_mb, kill is not None) if job.resource == MEMORY else [],
+        notes=notes,
         if_disk_were_raised=would_be,
     )
 
@@ -132,7 +134,7 @@ def tell_past(story: Story, facts: Facts) -> None:
     story.add("Request", (size(job.request_mb) if job.request_mb else "no number") + of_disk + usage)
     if kills := kills_of(past, facts.kill):
         story.add("Kills", f"{kills} for {job.resource.name}, whoever retried it")
-    retries = f"{job.retries or 'none'} so far"
+    retries = f"{job.retries} so far" if job.retries else "none by autorelease"
     if job.native_retries:
         retries += f", {job.native_retries} of them by the site's own retry, with no hold"
     if job.record.to_mb:

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 from autorelease.condor import classads
 from autorelease.condor.classads import Ad
-from autorelease.core.holds import LIMIT, figure, low_sample_mb
+from autorelease.core.decision import Reason
+from autorelease.core.holds import LIMIT, USAGE, figure, low_sample_mb
 from autorelease.core.job import COMPLETED, IDLE, Job
-from autorelease.units import size
+from autorelease.core.probe import Site
+from autorelease.units import printable, size
 
 ATTRIBUTES = "RoutedFromJobId RoutedBy RoutedJob RoutedToJobId maxMemory MemLadder Arguments Args".split()
 CE_DEFAULT_MB = 2000
@@ -25,12 +27,26 @@ def pitfalls(job: Job, ad: Ad, largest_mb: int, was_killed: bool) -> list[str]:
     return notes
 
 
+def periodic_expressions(reason: Reason, ad: Ad, site: Site) -> Iterator[str]:
+    """Those that may be behind this reason to leave a job."""
+    for effect, kind, sites in (
+        (Reason.WOULD_BE_REMOVED, "Remove", site.remove),
+        (Reason.WOULD_BE_HELD, "Hold", site.hold),
+    ):
+        if reason in (effect, Reason.CANNOT_FORESEE):
+            if (own := classads.string(ad, f"unparse(Periodic{kind})")) not in ("", "false"):
+                yield f"Its periodic_{kind.lower()} is: {own}"
+            yield from (f"The site has a SYSTEM_PERIODIC_{kind.upper()}: {printable(text)}" for text in sites)
+
+
 def low_usage(job: Job) -> Iterator[str]:
     if job.status != COMPLETED and (sample_mb := low_sample_mb(job)):
+        limit_mb = figure(LIMIT, job.message)
+        repeated = ", which the message only repeats as its usage" if figure(USAGE, job.message) == limit_mb else ""
         yield (
-            f"Its last measured usage, {size(sample_mb)}, is far under its limit of "
-            f"{size(figure(LIMIT, job.message))}. The kill is real, and has one of two causes: a spike between two "
-            "samples, or a host that was out of memory itself. A raise cures only the first."
+            f"Its highest sample, {size(sample_mb)}, is far under its limit of {size(limit_mb)}{repeated}. The kill is "
+            "real, and has one of two causes: a spike between two samples, or a host that was out of memory itself. "
+            "A raise cures only the first."
         )
 
 

@@ -16,7 +16,7 @@ from autorelease.core.policy import Policy
 from autorelease.core.remedy import Where
 from autorelease.core.resource import RESOURCES
 from autorelease.errors import BadInput, CondorError
-from autorelease.units import parse_cap, parse_duration, parse_size, printable
+from autorelease.units import parse_cap, parse_duration, parse_size, printable, size
 
 Command = Callable[..., Any]
 MAX_QUEUE_FILE_MB = 500
@@ -46,7 +46,8 @@ class Setup:
     def where(self) -> Where:
         options = ["--policy", printable(self.policy)] if self.policy else []
         for name, value in self.values.items():
-            options += [f"--{name.removesuffix('_mb').replace('_', '-')}", f"{float(value):.10g}"]
+            text = size(value).replace(" ", "") if value and name.endswith("_mb") else f"{float(value):.10g}"
+            options += [f"--{name.removesuffix('_mb').replace('_', '-')}", text]
         return Where(self.pool and printable(self.pool), self.name and printable(self.name), tuple(options))
 
     def load_policy(self, offline: bool = False) -> Policy:
@@ -82,7 +83,7 @@ def parsed_by(parse: Callable[[str], object], metavar: str) -> dict[str, Any]:
         try:
             return None if text is None else parse(text)
         except ValueError as error:
-            raise click.BadParameter(f"{error}.") from None
+            raise click.BadParameter(str(error) if str(error).endswith("?") else f"{error}.") from None
 
     return {"callback": callback, "metavar": metavar, "show_default": True}
 

@@ -13,7 +13,7 @@ from autorelease.cli.logs import Log
 from autorelease.cli.options import Setup
 from autorelease.condor.reader import Reader
 from autorelease.condor.schedd import Schedd
-from autorelease.condor.selection import Selection, refuse_others, resolve
+from autorelease.condor.selection import Selection, refuse_others, refuse_unknown, resolve
 from autorelease.core.decision import Decision, Reason
 from autorelease.core.holds import host_of
 from autorelease.core.policy import Policy
@@ -45,11 +45,11 @@ class Passes:
     for_a_person: bool = False  # who is told by the parent, in place of the log
     count_remaining: bool = False
 
-    def make_one(self, policy: Policy) -> Told:
+    def make_one(self, policy: Policy, is_first: bool = True) -> Told:
         """Raises BadInput if no later pass could do better."""
         sheet = Timesheet()
         try:
-            return run_with_deadline(self.timeout, lambda: self.in_the_child(policy, sheet))
+            return run_with_deadline(self.timeout, lambda: self.in_the_child(policy, sheet, is_first))
         except TimedOut:
             sheet.catch_up()
             timed_out = f"Timed out after {duration(self.timeout)}, {sheet.activity}."
@@ -57,18 +57,20 @@ class Passes:
         except CondorError as error:
             return Told(problems=[str(error)])
 
-    def in_the_child(self, policy: Policy, sheet: Timesheet) -> Told:
+    def in_the_child(self, policy: Policy, sheet: Timesheet, is_first: bool) -> Told:
         schedd = Schedd(self.setup.name, self.setup.pool, sheet.doing)
         scope, reader = resolve(self.selection, schedd), Reader(schedd, policy, survey.ATTRIBUTES)
         refuse_others(scope)
+        if is_first and self.count_remaining:
+            refuse_unknown(scope, schedd)
         tell = (lambda batch: None) if self.for_a_person else self.log.outcomes
         done = run_pass(schedd, reader, scope, Budget(sheet.began, self.timeout), self.log.progress, tell)
         seconds = round(time.monotonic() - sheet.began, 3)
 
         told = Told(schedd.name, output.heading(schedd, policy, scope), done.problems + done.side_problems)
         told.given_up = [decision for decision in done.decisions if decision.gives_up]
-        told.notes = [*notes.about_selection(schedd, scope), *self.shortage(done, sheet)]
-        told.notes += notes.about_unseen_slots(done.decisions)
+        told.notes = notes.about_selection(schedd, scope) if is_first else []  # later, its jobs have simply ended
+        told.notes += [*self.shortage(done, sheet), *notes.about_unseen_slots(done.decisions)]
         if self.metrics_file and not done.problems:
             from autorelease.agent.metrics import write_metrics
 

@@ -77,7 +77,7 @@ def as_text(report: Report, jobs: list[Account] | None) -> Iterator[str]:
 
 def coverage(report: Report) -> str:
     since = f" since {day(report.since)}" if report.since else ""
-    sentences = [f"The queue, and {plural(report.history_records, 'job')} that left it{since}."]
+    sentences = [f"{plural(report.history_records, 'job')} that left the queue{since}, and any still in it."]
     if report.history_reached is None:
         sentences.append("There is no history to read.")
     elif report.history_reached > report.since:
@@ -105,7 +105,8 @@ def totals_lines(totals: Totals) -> Iterator[tuple[str, str]]:
     for left in totals.would_have_left[:REASONS]:
         yield (
             "",
-            f"and left {left['jobs']:,} as {left['reason']}" + (f", under rule {left['rule']}" if left["rule"] else ""),
+            f"and left {left['jobs']:,} held, for {left['reason']}"
+            + (f", under rule {left['rule']}" if left["rule"] else ""),
         )
     if len(totals.would_have_left) > REASONS:
         yield "", "and more, which --json lists"
@@ -141,7 +142,7 @@ def row_lines(row: Row) -> Iterator[str]:
         return screen.wrapped(text, "  ", "  ")
 
     yield screen.wrapped(f"{row.owner}  {row.executable}")
-    fates = [f"{row.raised:,} raised", f"{row.finished:,} finished", f"{row.still_held:,} still held"]
+    fates = [f"{row.raised:,} raised", f"{row.finished:,} succeeded", f"{row.still_held:,} still held"]
     fates += [
         f"{jobs:,} {fate}" for jobs, fate in ((row.failed, "failed"), (row.removed_while_held, "removed")) if jobs
     ]

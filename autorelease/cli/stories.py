@@ -157,7 +157,10 @@ def tell_of_many(reader: Reader, scope: Scope, text: str, sample: Ad, story: Sto
         return
     title = "\n".join(screen.labelled(story.lines))
     other_holds = notes.other_holds_by_cause(queue, Scope(nodes), planned)
-    output.print_table(title, planned, other_holds, [*notes.about_plan(planned), *queue.caveats])
+    if planned.decisions or other_holds:
+        output.print_table(title, planned, other_holds, [*notes.about_plan(planned), *queue.caveats])
+    else:
+        print(title, *map(screen.wrapped, queue.caveats), sep="\n")
     print(f"\nType  {story.command}")
 
 

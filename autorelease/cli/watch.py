@@ -60,11 +60,12 @@ class Person:
         raises = plural(self.changes["raise"], "raise")
         text = f"Watched for {duration(time.monotonic() - self.began)}, and made {raises}."
         if stuck := sorted(left.stuck) if left else self.stopped:
-            command = self.passes.setup.where.autorelease("explain", stuck[0])
-            text += f" {plural(len(stuck), 'job')} {'needs' if len(stuck) == 1 else 'need'} a person: {command}"
+            text += f" {plural(len(stuck), 'job')} {'needs' if len(stuck) == 1 else 'need'} a person:"
         elif left and not left.jobs:
             text += " The jobs have all left the queue."
         self.say(text, stamped=False)
+        if stuck:  # on one line, to be copied
+            self.passes.log.stderr.write(f"  {self.passes.setup.where.autorelease('explain', stuck[0])}\n")
 
 
 def line_for(row: list[Decision]) -> str:
@@ -106,8 +107,10 @@ class Watch:
                 person.sum_up(self.left)
 
     def loop(self) -> int:
+        is_first = True
         while True:
-            told = self.passes.make_one(self.passes.setup.with_values(self.policy))
+            told = self.passes.make_one(self.passes.setup.with_values(self.policy), is_first)
+            is_first = is_first and not told.title
             if self.person:
                 self.person.hear(told)
             elif told.problems:

@@ -154,3 +154,9 @@ def refuse_others(scope: Scope) -> None:
             f"{printable(str(scope.me))} is not a queue superuser, and so cannot act on other owners' jobs: "
             f"{', '.join(scope.others[:10])}. Nothing was changed. dry-run can preview them."
         )
+
+
+def refuse_unknown(scope: Scope, queue: Queue) -> None:
+    """Or a mistyped id would pass for jobs that are done."""
+    if scope.unmatched and not (queue.query(scope.anyones, NAMES, 1) or queue.history(scope.anyones, NAMES, 1)):
+        raise BadInput(f"No job in the queue or the history of {queue.name} matches {', '.join(scope.unmatched[:20])}.")

@@ -17,7 +17,7 @@ def test_the_hold_the_rule_the_arithmetic_and_the_command(pool):
     said = explain(pool, job, *rules)
     for part in (
         "for memory (code 34/102): Error from slot1_4",
-        "Retries none so far",
+        "Retries none by autorelease",
         "Rule all: factor 1.5",
         "stopped at 1 GB, going by the hold message",
         "grow from 1300 MB",

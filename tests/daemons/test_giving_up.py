@@ -173,6 +173,9 @@ def test_watch_sees_a_dag_through_by_its_id_and_tells_a_person_in_short_lines(ru
     assert shown.startswith("Watching until its jobs are done.")
     assert " ".join(shown.split()).endswith("and made 3 raises. The jobs have all left the queue.")
     assert len(shown.splitlines()) <= 7
+    assert "No job" not in shown
+    pool.autorelease("watch", str(dag), *WATCH)  # it is in the history
+    assert "or the history" in pool.autorelease("watch", "999", *WATCH, status=2).stderr
 
 
 def test_watch_exits_3_once_what_remains_needs_a_person(running):

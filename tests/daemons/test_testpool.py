@@ -54,4 +54,4 @@ def test_the_demo_ends_with_the_report(version):
     env = {**os.environ, "TESTPOOL": version}
     out = subprocess.check_output([sys.executable, "-m", "testpool.demo"], cwd=ROOT, env=env, text=True)
     assert "4 jobs held for memory: " in out
-    assert "3 finished, 1 still held" in out.rpartition("$ autorelease report")[2]
+    assert "3 succeeded, 1 still held" in out.rpartition("$ autorelease report")[2]

@@ -34,6 +34,7 @@ STORIES = {
     "removed by hand": (ended(JobStatus=3, RemoveReason='"via condor_rm"', **FULL), ["does not show that memory"]),
     "raisable for an hour": ({"EnteredCurrentStatus": int(time.time()) - 3600}, ["no agent seems to be running"]),
     "low usage": ({"ResidentSetSize_RAW": 99000}, ["a spike between two samples, or a host that was out of memory"]),
+    "a removal": ({"PeriodicRemove": "RequestMemory > 3000"}, ["Its periodic_remove is: RequestMemory > 3000"]),
     "a fixed heap": ({"Arguments": '"-Xmx2048m Main"'}, ["fix the heap at -Xmx2048m"]),
     "a line below the snippet": ({"MemLadder": "{1024, 2048}"}, ["a request_memory line below the snippet"]),
 }
@@ -101,7 +102,7 @@ def test_a_saved_queue_learns_only_from_siblings_that_succeeded(tmp_path, exit_c
 
 def test_the_policy_options_stand_in_for_every_rule_and_are_passed_on():
     told = result(explain({}, options=["--json", "--factor", "3", "--max-memory", "5GB"]))
-    assert (told["new_request_mb"], told["command"]) == (5120, "autorelease run --factor 3 --max-memory 5120 1.0")
+    assert (told["new_request_mb"], told["command"]) == (5120, "autorelease run --factor 3 --max-memory 5GB 1.0")
 
 
 @pytest.mark.parametrize(

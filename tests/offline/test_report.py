@@ -138,7 +138,8 @@ def test_220_mb_take_under_300(tmp_path, form):
     assert (tmp_path / "ads").stat().st_size > 200 * 2**20
     for command, said in (("dry-run", "32,000 jobs held"), ("report", "32,000 in 32,000 jobs")):
         status, output, peak_mb = peak_mb_of([*AUTORELEASE, command, "--ads", tmp_path / "ads"])
-        assert (status, said in output, peak_mb < 300) == (0, True, True)
+        assert (status, said in output) == (0, True)
+        assert peak_mb < 300
     (tmp_path / "ads").unlink()
 
 
