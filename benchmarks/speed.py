@@ -14,11 +14,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.cases import CASES, CLIENT, Case
+from benchmarks.cases import CASES, CLIENT, SITE, Case, eight_sizes, site_like
 from testpool import bigqueue, boot, daemons
 from testpool.pool import AUTORELEASE, Pool
 
 TRIALS, QUIET_TRIALS = 3, 9
+COMMANDS = ("snippet --request 2GB", "check", "explain 1.3", "explain 1", "dry-run", "report", "run", "run")
 SHELL_SAMPLE = 50
 SHELL_LOOP = f"""
 condor_q -allusers -held -limit {SHELL_SAMPLE} -af:j RequestMemory | while read job mb; do
@@ -145,15 +146,31 @@ def time_report() -> Iterator[bool]:
     yield row("  peak memory", trials[1].megabytes, 200, 1, "MB")
 
 
+def time_commands() -> Iterator[bool]:
+    """On a large access point, against a small one. The first `run` raises the jobs, and the second finds none."""
+    small, large = (seconds_of_commands(*sizes) for sizes in ((20, 30, 100, 5), (9000, 91_000, 25_000, 3000)))
+    for command, on_small, on_large in zip(COMMANDS, small, large, strict=True):
+        yield row(f"{command}, large against small", on_large, on_small, 0)
+
+
+def seconds_of_commands(held: int, idle: int, records: int, slots: int) -> list[float]:
+    with boot.start(daemons.versions()[0], bigqueue.UNHURRIED + SITE, startd=False) as pool:
+        site_like(held, eight_sizes, idle, slots)(pool)
+        jobs = bigqueue.clusters(20_000, records, lambda chance: bigqueue.finished(4096, chance.random() < 0.05))
+        bigqueue.write_history(pool.home / "spool/history", jobs)
+        return [timed(pool, [*AUTORELEASE, *command.split()]).seconds for command in COMMANDS]
+
+
 def main(names: list[str]) -> int:
-    known = [*CASES, "report"]
+    others = {"report": time_report, "commands": time_commands}
+    known = [*CASES, *others]
     if unknown := set(names) - set(known):
         sys.exit(f"No case {', '.join(unknown)}. The cases: {' '.join(known)}")
     print(f"HTCondor {daemons.versions()[0]}, {os.cpu_count()} cores")
     print(f"{'CASE':46}{'OURS':>9}{'AGAINST':>11}{'RATIO':>8}{'LIMIT':>7}{'':10}SCHEDD'S CPU FOR EACH", flush=True)
     met, results = list[bool](), dict[str, Trial]()
     for name in names or known:
-        met += time_report() if name == "report" else time_case(name, results)
+        met += others[name]() if name in others else time_case(name, results)
     return 0 if all(met) else 1
 
 

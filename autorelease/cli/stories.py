@@ -12,12 +12,13 @@ from autorelease.condor import classads, jobs
 from autorelease.condor.classads import Ad
 from autorelease.condor.constraints import all_of
 from autorelease.condor.history import MOST_RECORDS, NAMES, read_pasts
+from autorelease.condor.queue import Queue
 from autorelease.condor.reader import Reader
 from autorelease.condor.selection import JOB_IDS, SCHEDULER_UNIVERSE, Scope, Word, naming, parse_selection, resolve
 from autorelease.core.decision import NEEDS_A_PERSON, Decision
 from autorelease.core.holds import OUT_OF_RESOURCES, host_of, low_sample_mb, suspect_hosts
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, Job
-from autorelease.core.past import kills_of, last_kill, peak_of
+from autorelease.core.past import Past, kills_of, last_kill, peak_of
 from autorelease.errors import BadInput
 from autorelease.units import plural
 
@@ -124,9 +125,8 @@ def tell_of_many(reader: Reader, scope: Scope, text: str, sample: Ad, story: Sto
     queue, is_dag = reader.queue, is_a_running_dag(sample) or classads.source(sample, "DAGManJobId") == text
     nodes = all_of(scope.anyones, f"JobUniverse =!= {SCHEDULER_UNIVERSE}" if is_dag else "")
     states = Counter({STATES[status]: number for status, number in queue.count(nodes).items() if status in STATES})
-    submitted = classads.source(sample, "QDate")
-    until = f"EnteredCurrentStatus < {submitted}" if submitted.isdigit() else None
-    finished = read_pasts(queue.history(nodes, NAMES, MOST_RECORDS, until))
+    all_are_queued = not is_dag and classads.source(sample, "TotalSubmitProcs") == str(states.total())
+    finished = [] if all_are_queued else that_have_left(queue, nodes, sample)
     states.update(
         "failed" if one.job.status == COMPLETED and not one.succeeded else STATES.get(one.job.status, "removed")
         for one in finished
@@ -162,6 +162,13 @@ def tell_of_many(reader: Reader, scope: Scope, text: str, sample: Ad, story: Sto
     else:
         print(title, *map(screen.wrapped, queue.caveats), sep="\n")
     print(f"\nType  {story.command}")
+
+
+def that_have_left(queue: Queue, constraint: str, sample: Ad) -> list[Past]:
+    """The search of the history ends at the time when `sample` was submitted."""
+    submitted = classads.source(sample, "QDate")
+    until = f"EnteredCurrentStatus < {submitted}" if submitted.isdigit() else None
+    return read_pasts(queue.history(constraint, NAMES, MOST_RECORDS, until))
 
 
 def show(story: Story, as_json: bool, fields: dict[str, object]) -> None:
