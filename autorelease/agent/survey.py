@@ -10,7 +10,7 @@ from typing import TypeVar
 from autorelease.agent.deadline import run_with_deadline
 from autorelease.condor import classads
 from autorelease.condor.constraints import all_of, any_of, maybe_killed, owned_by
-from autorelease.condor.history import find_lessons, members
+from autorelease.condor.history import by_group, find_lessons, members
 from autorelease.condor.queue import PAGE
 from autorelease.condor.reader import Examined, Progress, Reader
 from autorelease.condor.selection import Scope
@@ -140,8 +140,7 @@ def may_learn(lessons: dict[Group, Learned], policy: Policy) -> list[str]:
     firsts = {cluster: [lessons[group].lesson.first_mb for group in groups] for cluster, groups in by_cluster.items()}
 
     def first(choose: Callable[[list[int]], int]) -> str:
-        table = "; ".join(f"g{cluster} = {choose(sizes)}" for cluster, sizes in firsts.items())
-        return f'[{table}][strcat("g", DAGManJobId ?: ClusterId)]'
+        return by_group({cluster: choose(sizes) for cluster, sizes in firsts.items()})
 
     too_large = f"RequestMemory > {WORTH_LOWERING} * max({{Autorelease.First, {first(min)}}})"
     our_guess = f"{still_as_raised(MEMORY)} && Autorelease.Retry == 0"

@@ -129,6 +129,7 @@ class Child:
     def serve(self, work: Callable[[int], Any], lines: Lines, until: float) -> NoReturn:
         try:
             confine()
+            pickler = pickle.Pickler(self.output)  # one for all turns, so that what they share is sent and kept once
             while lines and (now := time.monotonic()) < until:
                 turn: list[Any] = []
                 while lines[0] and (not turn or time.monotonic() < now + TURN_SECONDS):
@@ -136,7 +137,7 @@ class Child:
                     turn.append(caught(work, self.index))
                 signal.setitimer(signal.ITIMER_PROF, 0)
                 self.current[0] = NO_JOB
-                pickle.dump(turn, self.output)
+                pickler.dump(turn)
                 self.output.flush()
                 next_owner(lines)
             os._exit(0)
@@ -146,8 +147,9 @@ class Child:
     def turns(self) -> Iterator[list[Any]]:
         with self.output, contextlib.suppress(EOFError):
             self.output.seek(0)
+            unpickler = pickle.Unpickler(self.output)
             while True:
-                yield pickle.load(self.output)
+                yield unpickler.load()
 
     def wait(self) -> str | None:
         """What the job that it died on did to it. None if it finished."""

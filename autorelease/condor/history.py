@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from autorelease.condor import classads, jobs, pasts
 from autorelease.condor.classads import Ad
-from autorelease.condor.constraints import all_of, any_of, maybe_killed, one_of
+from autorelease.condor.constraints import all_of, any_of, maybe_killed
 from autorelease.condor.contain import evaluate_each
 from autorelease.condor.queue import Queue
 from autorelease.core.groups import Learned, learn_from
@@ -41,15 +41,15 @@ def find_lessons(queue: Queue, policy: Policy, scope: str) -> dict[Group, Learne
     ads += [ad for ad in records if jobs.identify(ad).owner in owners]
     known = sorted({past.job.id: past for past in read_pasts(ads)}.values(), key=lambda past: -past.job.since)
 
-    by_group = grouped(known, lambda past: past.job.group)
+    groups_jobs = grouped(known, lambda past: past.job.group)
     by_program = grouped((past for past in known if past.has_left), lambda past: (past.job.owner, past.job.executable))
     lessons = {}
-    for group in groups & by_group.keys():
-        executable = Counter(past.job.executable for past in by_group[group]).most_common(1)[0][0]
+    for group in groups & groups_jobs.keys():
+        executable = Counter(past.job.executable for past in groups_jobs[group]).most_common(1)[0][0]
         earlier = [
             past for past in by_program.get((group.owner, executable), []) if past.job.group.cluster < group.cluster
         ]
-        lessons[group] = learn_from(by_group[group], earlier, policy, queue.now)
+        lessons[group] = learn_from(groups_jobs[group], earlier, policy, queue.now)
     return lessons
 
 
@@ -91,4 +91,10 @@ def read_pasts(ads: list[Ad]) -> list[Past]:
 
 
 def members(clusters: Iterable[int]) -> str:
-    return one_of("DAGManJobId ?: ClusterId", sorted(clusters))
+    return f"{by_group(dict.fromkeys(clusters, 1))} =?= 1"
+
+
+def by_group(values: dict[int, int]) -> str:
+    """The value for a job's cluster or DAG. A table costs the schedd one look-up at each job, however large it is."""
+    table = ";".join(f"g{cluster}={value}" for cluster, value in values.items())
+    return f'[{table}][strcat("g", DAGManJobId ?: ClusterId)]'

@@ -74,7 +74,8 @@ class Slots:
         for slot in self.slots:
             self.job_names |= classads.references(slot.ad, slot.test, own=False)
             self.echoed_names |= classads.references(slot.ad, read_by_jobs, own=False) - self.names
-        self.job_names |= {"requirements", "requestcpus", "requestdisk", "requestmemory", *self.echoed_names}
+        if self.slots:  # or there is nothing to match, and Requirements is slow to fetch
+            self.job_names |= {"requirements", "requestcpus", "requestdisk", "requestmemory", *self.echoed_names}
 
     def largest(self, attribute: str) -> float | None:
         """The size of the largest slot, without reading the rest about any. None if there is none in sight."""
