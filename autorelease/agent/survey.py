@@ -47,10 +47,9 @@ class Survey:
 def survey(reader: Reader, scope: Scope, progress: Progress = lambda *_: None, until: float = math.inf) -> Survey:
     """`until`, by time.monotonic(), is when the whole pass must be over. Half of the time is kept for writing."""
     queue, policy, result = reader.queue, reader.policy, Survey()
-    raised_and_idle = f"JobStatus == {IDLE} && ({any_of(*map(still_as_raised, policy.resources))})"
-    counts = queue.count(
-        all_of(any_of(f"JobStatus == {HELD}", raised_and_idle), scope.constraint)
-    )  # all that a quiet pass asks
+    raised_and_idle = f"({any_of(*map(still_as_raised, policy.resources))}) && JobStatus == {IDLE}"
+    of_interest = all_of(f"JobStatus == {HELD} || {raised_and_idle}", scope.constraint)
+    counts = queue.count(of_interest)  # all that a quiet pass asks
     learn_from_siblings(reader, scope, result, (until - time.monotonic()) / 5)
 
     def read(constraint: str, at_most: float) -> list[Decision]:
@@ -98,7 +97,7 @@ def with_the_skipped(examined: Examined[Decision], reader: Reader) -> list[Decis
 
 
 def still_as_raised(resource: Resource) -> str:
-    return f"{resource.record}.To * {resource.per_mb} == {resource.request}"
+    return f"{resource.record} isnt undefined && {resource.record}.To * {resource.per_mb} == {resource.request}"
 
 
 def maybe_stranded(reader: Reader, resource: Resource) -> list[str]:

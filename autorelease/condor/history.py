@@ -29,7 +29,11 @@ ATTRIBUTES = [*NAMES, *classads.NAME.findall(SUBMITTED)]  # of jobs, that findin
 
 def find_lessons(queue: Queue, policy: Policy, scope: str) -> dict[Group, Learned]:
     """`scope` is a constraint that whole groups meet or fail."""
-    hit = f"Autorelease.Retry > 0 || NumVacatesByReason.JobOutOfResources > 0 || {maybe_killed(policy)}"
+    hit = all_of(
+        # This is false for most jobs, which ends the evaluation. The rest would be undefined, which does not.
+        "(Autorelease ?: NumVacatesByReason ?: HoldReasonCode ?: LastHoldReasonCode) isnt undefined",
+        f"Autorelease.Retry > 0 || NumVacatesByReason.JobOutOfResources > 0 || {maybe_killed(policy)}",
+    )
     groups = groups_to_size(queue, policy, all_of(hit, scope), scope)
     if not groups:
         return {}
@@ -75,8 +79,8 @@ def groups_to_size(queue: Queue, policy: Policy, hit: str, scope: str) -> set[Gr
 
 def with_idle_jobs(queue: Queue, scope: str) -> dict[int, bool]:
     """Clusters and DAGs that have idle jobs, and whether any of their jobs may have left the queue."""
-    idle_nodes = all_of(f"DAGManJobId > 0 && JobStatus == {IDLE}", scope)
-    waiting = {int(text): True for text in queue.tally(idle_nodes, "DAGManJobId") if text.isdigit()}
+    idle_nodes = all_of(f"DAGManJobId isnt undefined && JobStatus == {IDLE}", scope)
+    waiting = {int(text): True for text in queue.tally(idle_nodes, "DAGManJobId") if text.isdigit() and int(text)}
     names = classads.NAME.findall(f"ClusterId JobsIdle JobsRunning JobsHeld {SUBMITTED}")
     for ad in queue.clusters(all_of(f"{SUBMITTED} > 1 && DAGManJobId is undefined", scope), names):
         if classads.is_true(ad, "JobsIdle > 0"):
