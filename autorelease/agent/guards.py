@@ -53,7 +53,8 @@ def ready_for_release(jobs: Sequence[Job], new_mb: int, token: str) -> str:
     release, the schedd compares the constraint's whole text anew at every job.
     """
     resource = jobs[0].resource
-    states = {f'"{state_of(with_request(job, new_mb))}"' for job in jobs}
+    one_of_each = {state_of(job): job for job in jobs}.values()
+    states = {f'"{state_of(with_request(job, new_mb))}"' for job in one_of_each}
     return cheap_unless(
         requesting(resource, new_mb),
         recorded_by(resource, token),

@@ -2,8 +2,9 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Iterator, MutableMapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import structlog
@@ -51,13 +52,13 @@ class Log:
     def __init__(self, style: str = "console", quiet: bool = False) -> None:
         self.stderr, self.is_json = Stderr(), style == "json"
         self.on_terminal = sys.stderr.isatty() and not self.is_json and not quiet
-        renderer = partial(console_line, ERASE_LINE if self.on_terminal else "")
+        as_json: list[Any] = [structlog.processors.TimeStamper(fmt="iso"), structlog.processors.JSONRenderer()]
+        for_the_console = partial(console_line, ERASE_LINE if self.on_terminal else "")
         self.events = structlog.wrap_logger(
             self.stderr,
             processors=[
                 structlog.processors.add_log_level,
-                structlog.processors.TimeStamper(fmt="iso"),
-                structlog.processors.JSONRenderer() if self.is_json else renderer,
+                *(as_json if self.is_json else [for_the_console]),
             ],
             wrapper_class=structlog.make_filtering_bound_logger(ERROR if quiet else INFO),
         ).bind()
@@ -86,5 +87,10 @@ class Log:
 
 
 def console_line(erase: str, _logger: object, _method: str, event: MutableMapping[str, Any]) -> str:
-    head = f"{erase}{event.pop('timestamp')[:19]}Z {event.pop('level'):7} {event.pop('event')}"
+    head = f"{erase}{timestamp(int(time.time()))} {event.pop('level'):7} {event.pop('event')}"
     return head + "".join([f" {key}={value!r}" for key, value in event.items() if value is not None])
+
+
+@lru_cache(maxsize=1)
+def timestamp(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, TypeVar
 from autorelease.condor.classads import Ad
 from autorelease.core.probe import Site
 
-PAGE = 7000  # ads in memory at once, at about 5 KB each
+PAGE = 10_000  # ads in memory at once, at about 5 KB each
 WHOLE_PAGE = 1000  # the same for whole ads
 
 T = TypeVar("T")
