@@ -89,6 +89,8 @@ def seconds_lost(past: Past, kill: Kill | None) -> float:
     last_was_killed = kill is not None and ended_in_its_last_hold(past)
     if past.job.status == RUNNING:
         return past.all_runs_s * min(1, kills / ended_runs)
+    if last_was_killed and kills >= ended_runs:  # every run was, however the ad divides their time
+        return max(past.all_runs_s, last_s)
     earlier_s, earlier_kills = max(0, past.all_runs_s - last_s), kills - last_was_killed
     return last_s * last_was_killed + earlier_s * min(1, earlier_kills / max(ended_runs - 1, 1))
 

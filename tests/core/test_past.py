@@ -60,3 +60,8 @@ KILLS = {
 @pytest.mark.parametrize(("past", "kills", "seconds"), KILLS.values(), ids=KILLS)
 def test_kills_and_what_they_cost(past, kills, seconds):
     assert (kills_of(past, last_kill(past)), seconds_lost(past, last_kill(past))) == (kills, seconds)
+
+
+def test_all_the_time_is_lost_where_the_only_run_was_killed():
+    past = Past(killed(), starts=1, last_run_s=0, all_runs_s=10, stops_by_starter=1)
+    assert seconds_lost(past, last_kill(past)) == 10

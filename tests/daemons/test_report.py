@@ -56,7 +56,7 @@ def test_the_totals_whoever_retried_the_jobs_and_a_saved_history_gives_the_same(
     natively = has_native(pool) and pool.submit_one(lines + "retry_request_memory = 256, 512\n")
     gone = [pool.submit_one(lines + more) for more in ("", "", "MY.AutoreleaseMaxMemory = 128\n")]
     new_form = pool.condor("condor_q", "-allusers", "-long:new")
-    wait(lambda: {*gone, by_hand} <= pool.jobs("JobStatus == 5").keys(), "the first kills")
+    wait(lambda: {*gone, by_hand} <= pool.jobs("JobStatus == 5 && RemoteHost is undefined").keys(), "the first kills")
     pool.condor("condor_rm", *gone)
     before_any_pass = result(pool.autorelease("report", "--json", *gone, *rules))["totals"]
     assert (before_any_pass["removed_while_held"], before_any_pass["would_have_retried"]) == (3, 2)

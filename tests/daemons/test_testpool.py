@@ -46,7 +46,11 @@ def test_it_listens_on_loopback_and_leaves_nothing_behind(version, number):
 
     assert addresses == {"0100007F"}
     assert len(pids) > 5
-    wait(lambda: not home.exists() and not list(Path("/sys/fs/cgroup").glob(f"*/**/{home.name}")), "the clean-up")
+
+    def has_cgroups():  # os.walk passes over the folders of other pools that vanish meanwhile
+        return any(home.name in below for _, below, _ in os.walk("/sys/fs/cgroup"))
+
+    wait(lambda: not home.exists() and not has_cgroups(), "the clean-up")
     assert [pid for pid in pids[1:] if Path(f"/proc/{pid}").exists()] == []
 
 
