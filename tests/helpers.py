@@ -153,9 +153,10 @@ def passes_until_settled(pool, *options):
 
     def settled():
         before = pool.jobs(attributes=STATE)
-        summary = result(pool.autorelease("run", "--json", *options))["summary"]
+        done = pool.autorelease("run", "--json", *options)
+        will_move = result(done)["summary"]["raise"] or "changed" in reasons(done).values()  # its shadow is exiting
         all_held = all(ad["JobStatus"] == HELD for ad in before.values())
-        return all_held and not summary["raise"] and before == pool.jobs(attributes=STATE)
+        return all_held and not will_move and before == pool.jobs(attributes=STATE)
 
     wait(settled, "the queue to settle", 400, every=2)
 
