@@ -37,7 +37,8 @@ def await_rest(pool: Pool) -> None:
         if now != last:
             print(f"   waiting: {now}", flush=True)
         last = now
-        return not states["idle"] and not states["running"]
+        shadows = pool.jobs("RemoteHost isnt undefined", "RemoteHost")  # a pass waits for those to exit
+        return not (states["idle"] or states["running"] or shadows)
 
     wait(at_rest, "the jobs", every=1)
 

@@ -159,7 +159,7 @@ def test_watch_sees_a_dag_through_by_its_id_and_tells_a_person_in_short_lines(ru
     pool = running(needs_kernel=True)
     stranger = pool.submit_one(held())
     dag = submit_dag(pool, (200, 400))
-    (node,) = wait(lambda: pool.jobs("JobStatus == 5 && DAGManJobId > 0"), "the first kill")
+    (node,) = wait(lambda: pool.jobs("JobStatus == 5 && DAGManJobId > 0 && RemoteHost is undefined"), "a kill")
     for word in (dag, f"{dag}.0"):
         assert f"{node} 1 {pool.users[0]} 128 MB 1 GB raise" in prose(pool.autorelease("explain", str(word)))
 
