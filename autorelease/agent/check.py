@@ -27,6 +27,10 @@ COMMON_ATTRIBUTES = [
     *"RequestCpus RequestMemory RequestDisk RequestGPUs JobUniverse DAGManJobId ClusterId NumJobStarts".split(),
 ]
 UNQUOTED = re.compile(rf"\b({'|'.join(TEXT_ATTRIBUTES)}) (?:==|!=|=\?=|=!=|is|isnt) ([A-Za-z_]\w*)\b(?![(.])", re.I)
+JUST_KILLED = {
+    "VacateReasonCode": OUT_OF_RESOURCES, "VacateReasonSubCode": MEMORY.subcode,
+    "NumJobStarts": 1, "NumShadowStarts": 1, "NumVacates": 1,
+}  # fmt: skip
 
 
 @dataclass
@@ -98,7 +102,7 @@ def check_pool(schedd: Schedd, reader: Reader) -> Findings:
     if not site.problem:
         periodic = plural(len(site.release + site.hold + site.remove), "SYSTEM_PERIODIC expression")
         topics["site"] = f"{periodic} and {plural(len(site.submit_requirements), 'submit requirement')} to respect"
-        findings.warnings += [*unforeseeable(site), *hasty(site, schedd.now)]
+        findings.warnings += [*unforeseeable(site), *hasty(site, schedd.now), *cooling_down(schedd)]
         findings.warnings += schedd.settings(lambda settings: list(defeating_settings(settings, site, policy)))
     if any(rule.check_slots for rule in policy.enabled_rules):
         largest = reader.slots.largest(MEMORY.in_slot)
@@ -174,19 +178,20 @@ def defeating_settings(settings: Settings, site: Site, policy: Policy) -> Iterat
     most_retries = max((rule.max_retries for rule in policy.enabled_rules), default=0)
     if site.system_max_releases is not None and site.system_max_releases < most_retries:
         yield f"SYSTEM_MAX_RELEASES is {site.system_max_releases}, so no job gets all {most_retries} of its retries."
-    if delays_a_memory_kill(settings.expression("SYSTEM_ON_VACATE_COOL_DOWN")):
-        yield (
-            "SYSTEM_ON_VACATE_COOL_DOWN gives a memory kill a delay, so the job runs again at the same size and is "
-            "never held. Make it 0 for VacateReasonCode 34."
-        )
     if settings.text(f"SCHEDD_ROUND_ATTR_{MEMORY.request}"):
         yield f"SCHEDD_ROUND_ATTR_{MEMORY.request} stores more than is written, so a raise may pass its cap."
 
 
-def delays_a_memory_kill(cool_down: str) -> bool:
-    """That it is set says nothing: 25.14 sets it by default, for file transfers."""
-    killed = classads.parse_old(
-        f"VacateReasonCode = {OUT_OF_RESOURCES}\nVacateReasonSubCode = {MEMORY.subcode}\nNumJobStarts = 1\n"
-        f"NumShadowStarts = 1\nNumVacates = 1\nJobUniverse = {VANILLA}\n"
-    )
-    return bool(cool_down) and classads.is_true(killed, f"({cool_down}) > 0")
+def cooling_down(schedd: Schedd) -> Iterator[str]:
+    """That it is set says nothing: 25.14 sets it by default, for file transfers. And it may pick by owner."""
+    name = "SYSTEM_ON_VACATE_COOL_DOWN"
+    if schedd.settings(lambda settings: settings.expression(name)) in ("", UNPARSABLE):
+        return
+    seconds = classads.on_one_line(schedd.settings(lambda settings: settings.text(name)))
+    delays_a_kill = expressions.with_values(f"({seconds}) > 0", JUST_KILLED)
+    plain_job = classads.parse_old(f"JobUniverse = {VANILLA}\n")
+    if classads.is_true(plain_job, classads.from_old(delays_a_kill)) or schedd.query(delays_a_kill, ["ProcId"], 1):
+        yield (
+            f"{name} gives a memory kill a delay, so the job runs again at the same size and is never held. "
+            "Make it 0 for VacateReasonCode 34."
+        )

@@ -1,7 +1,7 @@
 """Looks into the text of an expression: its parts, the functions that it calls, and the clock that it reads."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from autorelease.condor import classads
@@ -11,6 +11,7 @@ STRING = r'"(?:\\.|[^"\\])*"' + r"|'(?:\\.|[^'\\])*'"
 TOKEN = re.compile(rf"{STRING}|=\?=|&&|\|\||[?(\[{{}}\])]")
 CALL = re.compile(rf"{STRING}|(\w+)\s*\(")
 CLOCK = re.compile(rf"({STRING})|\b(?:time|currenttime)\s*\(\s*\)", re.IGNORECASE)
+OWN_ATTRIBUTE = re.compile(rf"{STRING}|(?<![\w.])(?:MY\.)?(\w+)", re.IGNORECASE)
 MAX_DEPTH = 20
 
 # The functions that give the same result here as in a daemon. Not among them: random, userHome, userMap, and
@@ -82,6 +83,12 @@ def tokens(text: str) -> Iterator[tuple[re.Match[str], int]]:
         depth -= token[0] in ")]}"
         yield token, depth
         depth += token[0] in "([{"
+
+
+def with_values(text: str, values: Mapping[str, int]) -> str:
+    """With numbers in place of these attributes, so that a schedd can try it on jobs as if they had them."""
+    by_name = {name.lower(): str(number) for name, number in values.items()}
+    return OWN_ATTRIBUTE.sub(lambda match: by_name.get((match[1] or "").lower(), match[0]), text)
 
 
 def at_time(ad: Ad, text: str, when: int) -> tuple[str, dict[str, object]]:

@@ -7,6 +7,7 @@ from helpers import by_job, on_a_terminal, policy, prose, result
 
 from testpool import bigqueue
 from testpool.bigqueue import clusters, killed
+from testpool.pool import held
 
 
 def mixed(chance):
@@ -69,6 +70,15 @@ def test_the_action_is_coloured_on_a_terminal_unless_no_color_is_set(start):
 
 def test_check_has_no_warning_for_default_settings(pool):
     assert result(pool.autorelease("check", "--json"))["warnings"] == []
+
+
+def test_check_warns_of_a_cool_down_that_picks_jobs_once_one_of_those_is_queued(start):
+    pool = start('SYSTEM_ON_VACATE_COOL_DOWN = ifThenElse(Lab =?= "bio" && VacateReasonCode == 34, 60, 0)')
+    pool.submit_one(held(Lab='"geo"'))
+    assert result(pool.autorelease("check", "--json"))["warnings"] == []
+    pool.submit_one(held(Lab='"bio"', VacateReasonCode=12))
+    (warning,) = result(pool.autorelease("check", "--json"))["warnings"]
+    assert "is never held" in warning
 
 
 def test_check_counts_each_rules_jobs_and_warns_of_what_defeats_the_agent(start):
