@@ -45,4 +45,6 @@ def remaining(reader: Reader, scope: Scope, decisions: list[Decision]) -> Remain
 
 
 def will_move(decision: Decision) -> bool:
+    if decision.reason == Reason.REFUSED:  # a later pass will try again, but only an admin can change the answer
+        return False
     return bool(decision.new_mb) or decision.reason in (*PASSING, Reason.OWN_RECIPE)

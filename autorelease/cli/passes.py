@@ -83,7 +83,7 @@ class Passes:
         told.problems += filter(None, [self.log.stderr.failure])
         if self.as_json:
             told.problems += print_json(done, summary, [*notes.about_plan(done), *told.notes], told.problems)
-        if self.count_remaining and not done.problems:
+        if self.count_remaining and not done.cut_short:
             try:
                 told.remaining = remaining(reader, scope, done.decisions)
             except CondorError as error:  # the news of what was done must still get out

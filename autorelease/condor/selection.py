@@ -1,5 +1,6 @@
 """SELECT: the jobs that the words and constraints on a command line pick."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from autorelease.condor import classads, jobs
 from autorelease.condor.constraints import all_of, any_of, one_of, owned_by, quoted
 from autorelease.condor.queue import Queue
 from autorelease.core.job import Job
-from autorelease.errors import BadInput
+from autorelease.errors import BadInput, CondorError
 from autorelease.units import printable
 
 JOB_IDS = re.compile(r"([0-9]{1,9})(?:\.([0-9]{1,9})(?:-([0-9]{1,9}))?)?")
@@ -157,6 +158,10 @@ def refuse_others(scope: Scope) -> None:
 
 
 def refuse_unknown(scope: Scope, queue: Queue) -> None:
-    """Or a mistyped id would pass for jobs that are done."""
-    if scope.unmatched and not (queue.query(scope.anyones, NAMES, 1) or queue.history(scope.anyones, NAMES, 1)):
+    """Or a mistyped id would pass for jobs that are done. Without a history, there is no telling."""
+    if not scope.unmatched or queue.query(scope.anyones, NAMES, 1):
+        return
+    with contextlib.suppress(CondorError):
+        if queue.history(scope.anyones, NAMES, 1):
+            return
         raise BadInput(f"No job in the queue or the history of {queue.name} matches {', '.join(scope.unmatched[:20])}.")

@@ -109,6 +109,15 @@ def test_a_history_that_is_turned_off_only_turns_learning_off(start):
     assert result(pool.autorelease("report", "--json", status=1))["totals"]["raised"] == 1
 
 
+def test_watch_ends_for_jobs_that_have_left_though_the_history_is_turned_off(start):
+    pool = start("HISTORY_HELPER_MAX_CONCURRENCY = 0")
+    job = pool.submit_one(held())
+    pool.condor("condor_rm", job)
+    wait(lambda: not pool.jobs(), "the removal")
+
+    assert f"matches {job}" in pool.autorelease("watch", job, "--until-done", "--every", "0.1s").stderr
+
+
 def test_the_first_of_two_collectors_is_silent(start):
     pool = start()
     advertise(pool, ("ep", 3000))

@@ -237,6 +237,7 @@ def test_a_refused_edit_is_reported_and_nothing_is_released(start):
 
     assert reasons(done) == {job: "refused"}
     assert "the schedd refused to set RequestMemory" in done.stderr
+    assert "refused to set" in pool.autorelease("watch", job, "--until-done", "--every", "0.1s", status=3).stderr
     assert states(pool) == {job: (HELD, 2048)}
 
 
