@@ -118,7 +118,7 @@ class Cluster:
         has_use = (rule.learn_retries and self.held) or (rule.raise_siblings and (self.fresh or self.released))
         if has_use and self.kills and self.endings > self.endings_learned_from * RELEARN:
             newest = list(itertools.islice(self.succeeded, NEWEST))
-            unfinished = as_siblings(list(self.begun.values()), (), self.now, newest)
+            unfinished = as_siblings(list(self.begun.values()), (), self.now, [*newest, *self.earlier])
             lesson = learn([*newest, *unfinished], self.earlier, self.first_mb, rule.max_memory_mb)
             self.learned, self.endings_learned_from = Learned(lesson, {}), self.endings
             self.fresh_job = self.after_a_pass(self.fresh_job)

@@ -45,7 +45,8 @@ def learn_from(group: Sequence[Past], earlier: Sequence[Past], policy: Policy, n
     holds = policy.memory_holds
     first_mb = min(past.job.record.first_mb or had_at_first(past, holds) for past in group)
     cap_mb = max(rule.max_memory_mb for rule in policy.enabled_rules)
-    lesson = learn(as_siblings(group, holds, now), as_siblings(earlier, holds, now), max(first_mb, 1), cap_mb)
+    before = as_siblings(earlier, holds, now)
+    lesson = learn(as_siblings(group, holds, now, before), before, max(first_mb, 1), cap_mb)
     return Learned(lesson, earlier_tries([*earlier[::-1], *group[::-1]], holds))
 
 

@@ -6,18 +6,20 @@ Then choose the first request, and the retry after each kill, that reserve the l
 """
 
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
+from operator import attrgetter
 from statistics import fmean
 from typing import NamedTuple
 
 from autorelease.core.past import Need
-from autorelease.units import plural, round_up, size
+from autorelease.units import divide_up, plural, round_up, size
 
 SIZES_PER_DOUBLING = 16
 NEWEST = 1000  # of the siblings that succeeded, how many count
-EARLIER_WEIGHT = 10  # earlier submissions together count as this many siblings
+EARLIER_WEIGHT = 10  # at each size, the jobs of earlier submissions count as at most this many siblings
+A_LITTLE_MORE = 1.1  # what may be paid to count them in full
 SEVERAL = 3  # siblings, before any job that has not failed is changed, or a gap is jumped
 DOUBT = 1  # made-up jobs at every size, so that a few siblings are not believed in full
 TAIL = 5  # of the made-up jobs, the share that needs more than x falls as x ** -TAIL
@@ -26,13 +28,31 @@ LEAST_KILL_PRICE = 0.5  # and at least this part of a whole run
 MOST_KILLED = 0.6  # of the jobs that try a size. To kill more on purpose may save memory, but no owner would want it.
 ROUNDS = 3
 
-Ranges = dict[tuple[int, int], float]  # jobs, by the indexes of the first and the last size that they may need
+Ranges = Counter[tuple[int, int]]  # jobs, by the indexes of the first and the last size that they may need
 
 
 class Sibling(NamedTuple):
     need: Need
     run_s: float | None = None  # of its successful run; None if it has had none
     killed_run_s: float | None = None  # the mean of its killed runs; None if it has had none
+
+
+class Evidence(NamedTuple):
+    """Jobs, sorted into the sizes."""
+
+    jobs: int
+    ranges: Ranges
+    outgrew: Counter[int]  # the others, by the index of the size that they need at least
+
+
+class Tally(NamedTuple):
+    """Of the jobs that need some size or more, how many need no more."""
+
+    reached: float
+    fitted: float
+
+    def at_most(self, jobs: float) -> "Tally":
+        return self if self.reached <= jobs else Tally(jobs, jobs * self.fitted / self.reached)
 
 
 class Lesson(NamedTuple):
@@ -56,21 +76,21 @@ class Lesson(NamedTuple):
 
 
 def learn(siblings: Sequence[Sibling], earlier: Sequence[Sibling], first_mb: int, cap_mb: int) -> Lesson:
-    """`earlier` are jobs of earlier submissions. Both lists are newest first. `first_mb` is what the owner asked."""
-    siblings, earlier = recent(siblings), recent(earlier) if kills_among(earlier) else []
+    """`earlier` are jobs of earlier submissions. `siblings` are newest first. `first_mb` is what the owner asked."""
+    siblings, earlier = those_that_count(siblings, earlier)
     everyone = [*siblings, *earlier]
-    weights = [1.0] * len(siblings) + [min(1, EARLIER_WEIGHT / len(earlier)) for _ in earlier]
     needs = believable([sibling.need for sibling in everyone])
     largest_mb = max(
         (need.at_most_mb for need, one in zip(needs, everyone, strict=True) if one.run_s is not None), default=0
     )
-
     sizes = sizes_from(
         round_up(first_mb),
         min(cap_mb, 4 * max([first_mb, *(max(need.above_mb, need.at_most_mb, need.fits_mb) for need in needs)])),
     )
-    ranges, outgrew = ranges_of(sizes, needs, weights)
-    by_cost = best_requests(sizes, shares_needing(sizes, ranges, outgrew), price_of_a_kill(everyone))
+
+    own, before = sort_into(sizes, needs[: len(siblings)]), sort_into(sizes, needs[len(siblings) :])
+    by_cost = weigh(sizes, own, before, price_of_a_kill(everyone))
+    ranges = own.ranges + before.ranges
     best = [by_cost[past_any_gap(index, ranges)] for index in range(len(sizes))]
     # Once idle jobs are raised in time, the newest siblings have had no kills. That they had more stands in for those.
     outgrown = sum(1 for sibling in siblings if sibling.need.above_mb or sibling.need.fits_mb > sizes[0])
@@ -80,9 +100,33 @@ def learn(siblings: Sequence[Sibling], earlier: Sequence[Sibling], first_mb: int
     )
 
 
-def recent(siblings: Sequence[Sibling]) -> list[Sibling]:
+def those_that_count(siblings: Sequence[Sibling], earlier: Sequence[Sibling]) -> tuple[list[Sibling], list[Sibling]]:
+    """The newest siblings, but a cross-section of the earlier jobs, whose newest may all be of one kind."""
     succeeded = [sibling for sibling in siblings if sibling.run_s is not None]
-    return succeeded[:NEWEST] + [sibling for sibling in siblings if sibling.run_s is None]
+    recent = succeeded[:NEWEST] + [sibling for sibling in siblings if sibling.run_s is None]
+    if len(succeeded) >= NEWEST or not kills_among(earlier):
+        return recent, []
+    by_need = sorted(earlier, key=attrgetter("need"), reverse=True)
+    return recent, by_need[:: divide_up(len(earlier), NEWEST)]
+
+
+def weigh(sizes: list[int], own: Evidence, earlier: Evidence, kill_price: float) -> list[int]:
+    """For each size, the best request for a job that needs at least that much.
+
+    This submission may differ from the earlier ones, so those count for little. But they may have met large jobs that
+    it has yet to meet, so where counting them in full costs only a little more, it is done.
+    """
+
+    def best_given(expected: list[Tally]) -> list[int]:
+        return best_requests(sizes, shares_needing(add(own, expected)), kill_price)
+
+    if not earlier.jobs:
+        return best_given(made_up_jobs(sizes))
+    expected = add(earlier, made_up_jobs(sizes))
+    lightly, in_full = best_given([tally.at_most(EARLIER_WEIGHT) for tally in expected]), best_given(expected)
+    return [
+        full if light < full <= A_LITTLE_MORE * light else light for light, full in zip(lightly, in_full, strict=True)
+    ]
 
 
 def kills_among(siblings: Sequence[Sibling]) -> int:
@@ -107,46 +151,56 @@ def sizes_from(least_mb: int, most_mb: int) -> list[int]:
     return sizes
 
 
-def ranges_of(sizes: list[int], needs: list[Need], weights: list[float]) -> tuple[Ranges, list[float]]:
-    """The jobs with a known range of sizes; and for each size, those known only to need that much or more."""
+def made_up_jobs(sizes: list[int]) -> list[Tally]:
+    """What is expected before any job has run. Half fit the owner's request."""
+    parts = [0.5, *(1 - (smaller / larger) ** TAIL for smaller, larger in pairwise(sizes))]
+    return [Tally(DOUBT, DOUBT * part) for part in parts]
+
+
+def sort_into(sizes: list[int], needs: list[Need]) -> Evidence:
     last = len(sizes) - 1
-    ranges: Ranges = defaultdict(float)
-    outgrew = [0.0] * len(sizes)
-    for need, weight in zip(needs, weights, strict=True):
+    evidence = Evidence(len(needs), Counter(), Counter())
+    for need in needs:
         lowest = min(last, bisect_right(sizes, need.peak_mb - 1 if need.peak_mb else need.above_mb))
         if need.at_most_mb:
             highest = min(last, bisect_left(sizes, need.at_most_mb))
-            ranges[min(lowest, highest), highest] += weight
+            evidence.ranges[min(lowest, highest), highest] += 1
         else:
-            outgrew[lowest] += weight
-    return ranges, outgrew
+            evidence.outgrew[lowest] += 1
+    return evidence
 
 
-def shares_needing(sizes: list[int], ranges: Ranges, outgrew: list[float]) -> list[float]:
-    """For each size, the share of jobs that need it or more; and then a 0. This is the Kaplan-Meier estimate.
+def add(evidence: Evidence, expected: list[Tally]) -> list[Tally]:
+    """For each size, these jobs added to what was expected.
 
-    A job whose need is known only to lie in a range is spread over that range as the last estimate has it.
+    A job whose need is known only to lie in a range is spread over that range as the last round's estimate has it.
     """
-    shares = estimate(sizes, [0.0] * len(sizes), [0.0] * len(sizes))
+    tallies = expected
     for _ in range(ROUNDS):
-        fit = [0.0] * len(sizes)  # jobs that need exactly this size
-        for (lowest, highest), jobs in ranges.items():
-            in_range = shares[lowest] - shares[highest + 1]
-            for index in range(lowest, highest + 1):
-                fit[index] += jobs * (shares[index] - shares[index + 1]) / in_range
-        shares = estimate(sizes, fit, outgrew)
-    return shares
+        fitted = spread(evidence.ranges, shares_needing(tallies))
+        tallies, reached = [], float(evidence.jobs)
+        for index, before in enumerate(expected):
+            reached -= evidence.outgrew[index]  # nothing is known of how these would do here
+            tallies.append(Tally(before.reached + max(reached, fitted[index]), before.fitted + fitted[index]))
+            reached -= fitted[index]
+    return tallies
 
 
-def estimate(sizes: list[int], fit: list[float], outgrew: list[float]) -> list[float]:
-    """Going up the sizes: of the jobs that get as far as one, what part stops there?"""
-    made_up = [0.5, *(1 - (smaller / larger) ** TAIL for smaller, larger in pairwise(sizes))]
-    shares, tried = [1.0], sum(fit) + sum(outgrew)
-    for index in range(len(sizes) - 1):
-        tried -= outgrew[index]  # nothing is known of how these would do here
-        stops = (fit[index] + DOUBT * made_up[index]) / (max(tried, fit[index]) + DOUBT)
-        shares.append(shares[-1] * (1 - stops))
-        tried -= fit[index]
+def spread(ranges: Ranges, shares: list[float]) -> list[float]:
+    """For each size, the jobs that need exactly that."""
+    fitted = [0.0] * (len(shares) - 1)
+    for (lowest, highest), jobs in ranges.items():
+        in_range = shares[lowest] - shares[highest + 1]
+        for index in range(lowest, highest + 1):
+            fitted[index] += jobs * (shares[index] - shares[index + 1]) / in_range
+    return fitted
+
+
+def shares_needing(tallies: list[Tally]) -> list[float]:
+    """For each size, the share of jobs that need it or more; and then a 0. This is the Kaplan-Meier estimate."""
+    shares = [1.0]
+    for tally in tallies[:-1]:
+        shares.append(shares[-1] * (1 - tally.fitted / tally.reached))
     return [*shares, 0.0]
 
 

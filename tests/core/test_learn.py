@@ -79,22 +79,41 @@ def test_one_giant_does_not_size_the_rest():
     assert learn([done(20000, 1024), *[done(1200, 1024)] * 30], [], 1024, 65536).ladder()[0] == 1280
 
 
-def test_an_earlier_submission_counts_if_it_had_a_kill_and_only_as_ten_jobs():
+def test_an_earlier_submission_counts_if_it_had_a_kill_and_gives_way_to_this_one():
     earlier = [done(3000, 1024)] * 500
     assert learn([held(1024)], earlier, 1024, 65536).first_mb in range(3000, 3400)
     assert learn([held(1024)], [done(3000)] * 500, 1024, 65536).first_mb == 0
     assert learn([done(1200, 1024)] * 400, earlier, 1024, 65536).first_mb == 1280
 
 
+def test_what_few_earlier_jobs_needed_is_still_known_for_a_retry():
+    earlier = [done(900)] * 980 + [done(3000, 1024)] * 20
+    assert learn([held(1024)], earlier, 1024, 65536).ladder() == [1024, 3072]
+
+
+@pytest.mark.parametrize(
+    ("large_mb", "finished", "first_mb"), [(2000, 500, 2048), (4000, 500, 1920), (2000, 1000, 1920)]
+)
+def test_the_large_jobs_of_an_earlier_submission_are_allowed_for_while_that_costs_little(large_mb, finished, first_mb):
+    earlier = [done(1900, 1024)] * 3000 + [done(large_mb, 1024)] * 3000  # none of them is among its newest
+    assert learn([done(1900, 1024)] * finished, earlier, 1024, 65536).first_mb == first_mb
+
+
+def test_both_kinds_of_earlier_job_count_though_they_took_turns():
+    for pair in itertools.permutations([done(1200, 1024), done(9000, 1024)]):
+        first_mb, retry_mb = learn([held(1024)], pair * 1000, 1024, 65536).ladder()
+        assert first_mb == 1280
+        assert 9000 <= retry_mb <= 9400
+
+
 needs = st.tuples(st.integers(0, 9000), st.integers(0, 90000), st.integers(0, 90000)).map(lambda sizes: Need(*sizes))
 seconds = st.none() | st.floats(0, 1e6)
+groups = st.lists(st.builds(Sibling, needs, seconds, seconds), max_size=12)
 
 
-@given(
-    st.lists(st.builds(Sibling, needs, seconds, seconds), max_size=12), st.integers(1, 9000), st.integers(128, 70000)
-)
-def test_any_siblings_give_a_ladder_that_climbs_and_keeps_within_bounds(siblings, first_mb, cap_mb):
-    rungs = learn(siblings, [], first_mb, cap_mb).ladder()
+@given(groups, groups, st.integers(1, 9000), st.integers(128, 70000))
+def test_any_siblings_give_a_ladder_that_climbs_and_keeps_within_bounds(siblings, earlier, first_mb, cap_mb):
+    rungs = learn(siblings, earlier, first_mb, cap_mb).ladder()
     assert all(lower < higher for lower, higher in itertools.pairwise(rungs))
     assert first_mb <= rungs[0] <= rungs[-1] <= max(cap_mb, round_up(first_mb))
 
@@ -168,8 +187,10 @@ def test_running_jobs_count_once_they_have_outlasted_the_killed_ones():
         Past(killed(1024, message=kernel_message(1024), status=HELD), starts=1, last_run_s=100, all_runs_s=100)
     ] * 3
 
-    def first_mb(age):
+    def first_mb(age, earlier=()):
         running = Past(Job(1, 0, "a", RUNNING, request_mb=1024, since=NOW - age))
-        return learn_from([*kills, *[running] * 200], [], BOTH, NOW).lesson.first_mb
+        return learn_from([*kills, *[running] * 200], earlier, BOTH, NOW).lesson.first_mb
 
     assert first_mb(101) == 1024 < first_mb(99)
+    later_kills = [kill._replace(last_run_s=900, all_runs_s=900) for kill in kills]
+    assert first_mb(501, later_kills) == 1024 < first_mb(499, later_kills)  # the first to be killed are the quickest
