@@ -7,7 +7,7 @@ from collections import deque
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from autorelease.core.groups import Learned, as_sibling, as_siblings
+from autorelease.core.groups import Learned, as_sibling, as_siblings, mean_killed_run
 from autorelease.core.job import COMPLETED, HELD, IDLE, RUNNING, Basis, Job, Record
 from autorelease.core.learn import NEWEST, Sibling, learn
 from autorelease.core.past import Past
@@ -115,10 +115,10 @@ class Cluster:
 
     def make_a_pass(self) -> None:
         rule = self.policy.default
-        has_use = (rule.learn_retries and self.held) or (rule.raise_siblings and (self.fresh or self.released))
-        if has_use and self.kills and self.endings > self.endings_learned_from * RELEARN:
+        needs_a_lesson = (rule.learn_retries and self.held) or (rule.raise_siblings and (self.fresh or self.released))
+        if needs_a_lesson and self.kills and self.endings > self.endings_learned_from * RELEARN:
             newest = list(itertools.islice(self.succeeded, NEWEST))
-            unfinished = as_siblings(list(self.begun.values()), (), self.now, [*newest, *self.earlier])
+            unfinished = as_siblings(list(self.begun.values()), (), self.now, newest, mean_killed_run(self.earlier))
             lesson = learn([*newest, *unfinished], self.earlier, self.first_mb, rule.max_memory_mb)
             self.learned, self.endings_learned_from = Learned(lesson, {}), self.endings
             self.fresh_job = self.after_a_pass(self.fresh_job)

@@ -183,14 +183,18 @@ def defeating_settings(settings: Settings, site: Site, policy: Policy) -> Iterat
 
 
 def cooling_down(schedd: Schedd) -> Iterator[str]:
-    """That it is set says nothing: 25.14 sets it by default, for file transfers. And it may pick by owner."""
+    """Warns if the cool-down would delay a memory kill, of a plain job or of one that is queued.
+
+    That there is one says nothing: 25.14 has one by default, for file transfers.
+    """
     name = "SYSTEM_ON_VACATE_COOL_DOWN"
     if schedd.settings(lambda settings: settings.expression(name)) in ("", UNPARSABLE):
         return
     seconds = classads.on_one_line(schedd.settings(lambda settings: settings.text(name)))
     delays_a_kill = expressions.with_values(f"({seconds}) > 0", JUST_KILLED)
     plain_job = classads.parse_old(f"JobUniverse = {VANILLA}\n")
-    if classads.is_true(plain_job, classads.from_old(delays_a_kill)) or schedd.query(delays_a_kill, ["ProcId"], 1):
+    queued = all_of(f"JobUniverse == {VANILLA}", delays_a_kill)
+    if classads.is_true(plain_job, classads.from_old(delays_a_kill)) or schedd.query(queued, ["ProcId"], 1):
         yield (
             f"{name} gives a memory kill a delay, so the job runs again at the same size and is never held. "
             "Make it 0 for VacateReasonCode 34."

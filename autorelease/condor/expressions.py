@@ -11,7 +11,7 @@ STRING = r'"(?:\\.|[^"\\])*"' + r"|'(?:\\.|[^'\\])*'"
 TOKEN = re.compile(rf"{STRING}|=\?=|&&|\|\||[?(\[{{}}\])]")
 CALL = re.compile(rf"{STRING}|(\w+)\s*\(")
 CLOCK = re.compile(rf"({STRING})|\b(?:time|currenttime)\s*\(\s*\)", re.IGNORECASE)
-OWN_ATTRIBUTE = re.compile(rf"{STRING}|(?<![\w.])(?:MY\.)?(\w+)", re.IGNORECASE)
+OWN_ATTRIBUTE = re.compile(rf"{STRING}|(?<![\w.])(?:MY\.)?(\w+)\b(?!\s*=[^=?!])", re.IGNORECASE)  # read, not set
 MAX_DEPTH = 20
 
 # The functions that give the same result here as in a daemon. Not among them: random, userHome, userMap, and

@@ -1,6 +1,5 @@
 """SELECT: the jobs that the words and constraints on a command line pick."""
 
-import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -161,7 +160,9 @@ def refuse_unknown(scope: Scope, queue: Queue) -> None:
     """Or a mistyped id would pass for jobs that are done. Without a history, there is no telling."""
     if not scope.unmatched or queue.query(scope.anyones, NAMES, 1):
         return
-    with contextlib.suppress(CondorError):
-        if queue.history(scope.anyones, NAMES, 1):
-            return
+    try:
+        finished = queue.history(scope.anyones, NAMES, 1)
+    except CondorError:
+        return
+    if not finished:
         raise BadInput(f"No job in the queue or the history of {queue.name} matches {', '.join(scope.unmatched[:20])}.")

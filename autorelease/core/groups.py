@@ -1,7 +1,7 @@
 """What a group of jobs has shown, and what that means for one of them."""
 
 from collections.abc import Iterable, Sequence
-from statistics import fmean
+from statistics import fmean, mode
 from typing import NamedTuple
 
 from autorelease.core.job import RUNNING, Job
@@ -11,12 +11,14 @@ from autorelease.core.policy import MemoryHold, Policy, Rule
 from autorelease.core.sizing import grow
 from autorelease.units import round_up, size
 
+FAR_MORE = 2  # times
+
 
 class Try(NamedTuple):
     """An earlier job of the same DAG node."""
 
     killed_mb: int
-    last_mb: int  # its last slot
+    last_mb: int  # its last request
 
 
 class Learned(NamedTuple):
@@ -43,14 +45,26 @@ class Learned(NamedTuple):
 def learn_from(group: Sequence[Past], earlier: Sequence[Past], policy: Policy, now: float) -> Learned:
     """Both are newest first. `earlier` are the same owner's finished jobs of the same program."""
     holds = policy.memory_holds
-    first_mb = min(past.job.record.first_mb or had_at_first(past, holds) for past in group)
+    first_mb = min(had_at_first(past, holds) for past in group)
     cap_mb = max(rule.max_memory_mb for rule in policy.enabled_rules)
     before = as_siblings(earlier, holds, now)
-    lesson = learn(as_siblings(group, holds, now, before), before, max(first_mb, 1), cap_mb)
+    siblings = as_siblings(of_one_kind(group, holds), holds, now, earlier_killed_run_s=mean_killed_run(before))
+    lesson = learn(siblings, before, max(first_mb, 1), cap_mb)
     return Learned(lesson, earlier_tries([*earlier[::-1], *group[::-1]], holds))
 
 
+def of_one_kind(group: Sequence[Past], holds: Sequence[MemoryHold]) -> Sequence[Past]:
+    """An owner who asks far more for some jobs than for those that are being killed knows that they differ."""
+    killed_had = [had_at_first(past, holds) for past in group if need_of(past, last_kill(past, holds)).above_mb]
+    if not killed_had:
+        return group
+    most_mb = FAR_MORE * round_up(mode(killed_had))
+    return [past for past in group if had_at_first(past, holds) <= most_mb]
+
+
 def had_at_first(past: Past, holds: Sequence[MemoryHold]) -> int:
+    if past.job.record.first_mb:
+        return past.job.record.first_mb
     kill = last_kill(past, holds)
     return kill.limit_mb if kill and kill.limit_mb else past.job.request_mb
 
@@ -62,13 +76,25 @@ def as_sibling(past: Past, holds: Sequence[MemoryHold] = ()) -> Sibling:
     return Sibling(need_of(past, kill), (past.last_run_s or 0) if past.succeeded else None, killed_run_s)
 
 
+def mean_killed_run(siblings: Iterable[Sibling]) -> float | None:
+    killed_runs = [sibling.killed_run_s for sibling in siblings if sibling.killed_run_s is not None]
+    return fmean(killed_runs) if killed_runs else None
+
+
 def as_siblings(
-    pasts: Sequence[Past], holds: Sequence[MemoryHold], now: float, others: Iterable[Sibling] = ()
+    pasts: Sequence[Past],
+    holds: Sequence[MemoryHold],
+    now: float,
+    others: Iterable[Sibling] = (),
+    earlier_killed_run_s: float | None = None,
 ) -> list[Sibling]:
-    """A running job is taken to fit its slot once it has outlasted the average killed run, here and among `others`."""
+    """A running job is taken to fit its slot once it has outlasted the average killed run, here and among `others`.
+
+    A group's first kills are its quickest, so the job must outlast the average of earlier submissions too.
+    """
     siblings = [as_sibling(past, holds) for past in pasts]
-    killed_runs = [sibling.killed_run_s for sibling in (*siblings, *others) if sibling.killed_run_s is not None]
-    started_before = now - fmean(killed_runs) if killed_runs else 0
+    killed_run_s = mean_killed_run([*siblings, *others])
+    started_before = 0 if killed_run_s is None else now - max(killed_run_s, earlier_killed_run_s or 0)
     for index, (past, sibling) in enumerate(zip(pasts, siblings, strict=True)):
         if past.job.status == RUNNING and past.job.since < started_before:
             slot_mb = max(past.job.provisioned_mb, round_up(past.job.request_mb))
@@ -77,8 +103,13 @@ def as_siblings(
 
 
 def earlier_tries(oldest_first: Iterable[Past], holds: Sequence[MemoryHold]) -> dict[str, Try]:
-    tries = {}
+    tries: dict[str, Try] = {}
     for past in oldest_first:
-        if past.job.node and past.has_left and (killed_mb := need_of(past, last_kill(past, holds)).above_mb):
-            tries[past.job.node] = Try(killed_mb, past.job.provisioned_mb or past.job.request_mb)
+        job = past.job
+        if not (job.node and past.has_left):
+            continue
+        if killed_mb := need_of(past, last_kill(past, holds)).above_mb:
+            tries[job.node] = Try(killed_mb, min(round_up(job.request_mb), job.provisioned_mb or job.request_mb))
+        elif past.succeeded and not job.record.to_mb:  # it has since done with what its owner asks
+            tries.pop(job.node, None)
     return tries

@@ -9,12 +9,11 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
-from operator import attrgetter
 from statistics import fmean
 from typing import NamedTuple
 
 from autorelease.core.past import Need
-from autorelease.units import divide_up, plural, round_up, size
+from autorelease.units import plural, round_up, size
 
 SIZES_PER_DOUBLING = 16
 NEWEST = 1000  # of the siblings that succeeded, how many count
@@ -26,7 +25,7 @@ TAIL = 5  # of the made-up jobs, the share that needs more than x falls as x ** 
 KILL_PRICE = 4  # a killed run costs this many times the memory that it held, for the delay and the lost work
 LEAST_KILL_PRICE = 0.5  # and at least this part of a whole run
 MOST_KILLED = 0.6  # of the jobs that try a size. To kill more on purpose may save memory, but no owner would want it.
-ROUNDS = 3
+ROUNDS = 3  # of spreading the jobs whose need is known only to lie in a range
 
 Ranges = Counter[tuple[int, int]]  # jobs, by the indexes of the first and the last size that they may need
 
@@ -37,19 +36,19 @@ class Sibling(NamedTuple):
     killed_run_s: float | None = None  # the mean of its killed runs; None if it has had none
 
 
-class Evidence(NamedTuple):
+class Observed(NamedTuple):
     """Jobs, sorted into the sizes."""
 
     jobs: int
     ranges: Ranges
-    outgrew: Counter[int]  # the others, by the index of the size that they need at least
+    open_ended: Counter[int]  # the others, by the index of the size that they need at least
 
 
 class Tally(NamedTuple):
-    """Of the jobs that need some size or more, how many need no more."""
+    """The jobs at one size."""
 
-    reached: float
-    fitted: float
+    reached: float  # need this size or more
+    fitted: float  # need exactly this size
 
     def at_most(self, jobs: float) -> "Tally":
         return self if self.reached <= jobs else Tally(jobs, jobs * self.fitted / self.reached)
@@ -75,8 +74,8 @@ class Lesson(NamedTuple):
         return rungs
 
 
-def learn(siblings: Sequence[Sibling], earlier: Sequence[Sibling], first_mb: int, cap_mb: int) -> Lesson:
-    """`earlier` are jobs of earlier submissions. `siblings` are newest first. `first_mb` is what the owner asked."""
+def learn(siblings: Sequence[Sibling], earlier: Sequence[Sibling], asked_mb: int, cap_mb: int) -> Lesson:
+    """`earlier` are jobs of earlier submissions. `siblings` are newest first. `asked_mb` is the owner's request."""
     siblings, earlier = those_that_count(siblings, earlier)
     everyone = [*siblings, *earlier]
     needs = believable([sibling.need for sibling in everyone])
@@ -84,15 +83,15 @@ def learn(siblings: Sequence[Sibling], earlier: Sequence[Sibling], first_mb: int
         (need.at_most_mb for need, one in zip(needs, everyone, strict=True) if one.run_s is not None), default=0
     )
     sizes = sizes_from(
-        round_up(first_mb),
-        min(cap_mb, 4 * max([first_mb, *(max(need.above_mb, need.at_most_mb, need.fits_mb) for need in needs)])),
+        round_up(asked_mb),
+        min(cap_mb, 4 * max([asked_mb, *(max(need.above_mb, need.at_most_mb, need.fits_mb) for need in needs)])),
     )
 
     own, before = sort_into(sizes, needs[: len(siblings)]), sort_into(sizes, needs[len(siblings) :])
     by_cost = weigh(sizes, own, before, price_of_a_kill(everyone))
     ranges = own.ranges + before.ranges
     best = [by_cost[past_any_gap(index, ranges)] for index in range(len(sizes))]
-    # Once idle jobs are raised in time, the newest siblings have had no kills. That they had more stands in for those.
+    # Once idle jobs are raised in time, the newest siblings have had no kills. So a larger slot counts as one.
     outgrown = sum(1 for sibling in siblings if sibling.need.above_mb or sibling.need.fits_mb > sizes[0])
     is_sure = outgrown >= (1 if earlier else SEVERAL)
     return Lesson(
@@ -101,16 +100,13 @@ def learn(siblings: Sequence[Sibling], earlier: Sequence[Sibling], first_mb: int
 
 
 def those_that_count(siblings: Sequence[Sibling], earlier: Sequence[Sibling]) -> tuple[list[Sibling], list[Sibling]]:
-    """The newest siblings, but a cross-section of the earlier jobs, whose newest may all be of one kind."""
+    """The newest siblings, but all of the earlier jobs, whose newest may be of one kind."""
     succeeded = [sibling for sibling in siblings if sibling.run_s is not None]
     recent = succeeded[:NEWEST] + [sibling for sibling in siblings if sibling.run_s is None]
-    if len(succeeded) >= NEWEST or not kills_among(earlier):
-        return recent, []
-    by_need = sorted(earlier, key=attrgetter("need"), reverse=True)
-    return recent, by_need[:: divide_up(len(earlier), NEWEST)]
+    return recent, list(earlier) if len(succeeded) < NEWEST and kills_among(earlier) else []
 
 
-def weigh(sizes: list[int], own: Evidence, earlier: Evidence, kill_price: float) -> list[int]:
+def weigh(sizes: list[int], own: Observed, earlier: Observed, kill_price: float) -> list[int]:
     """For each size, the best request for a job that needs at least that much.
 
     This submission may differ from the earlier ones, so those count for little. But they may have met large jobs that
@@ -118,11 +114,11 @@ def weigh(sizes: list[int], own: Evidence, earlier: Evidence, kill_price: float)
     """
 
     def best_given(expected: list[Tally]) -> list[int]:
-        return best_requests(sizes, shares_needing(add(own, expected)), kill_price)
+        return best_requests(sizes, shares_needing(tally_up(own, expected)), kill_price)
 
     if not earlier.jobs:
         return best_given(made_up_jobs(sizes))
-    expected = add(earlier, made_up_jobs(sizes))
+    expected = tally_up(earlier, made_up_jobs(sizes))
     lightly, in_full = best_given([tally.at_most(EARLIER_WEIGHT) for tally in expected]), best_given(expected)
     return [
         full if light < full <= A_LITTLE_MORE * light else light for light, full in zip(lightly, in_full, strict=True)
@@ -157,30 +153,30 @@ def made_up_jobs(sizes: list[int]) -> list[Tally]:
     return [Tally(DOUBT, DOUBT * part) for part in parts]
 
 
-def sort_into(sizes: list[int], needs: list[Need]) -> Evidence:
+def sort_into(sizes: list[int], needs: list[Need]) -> Observed:
     last = len(sizes) - 1
-    evidence = Evidence(len(needs), Counter(), Counter())
+    observed = Observed(len(needs), Counter(), Counter())
     for need in needs:
         lowest = min(last, bisect_right(sizes, need.peak_mb - 1 if need.peak_mb else need.above_mb))
         if need.at_most_mb:
             highest = min(last, bisect_left(sizes, need.at_most_mb))
-            evidence.ranges[min(lowest, highest), highest] += 1
+            observed.ranges[min(lowest, highest), highest] += 1
         else:
-            evidence.outgrew[lowest] += 1
-    return evidence
+            observed.open_ended[lowest] += 1
+    return observed
 
 
-def add(evidence: Evidence, expected: list[Tally]) -> list[Tally]:
+def tally_up(observed: Observed, expected: list[Tally]) -> list[Tally]:
     """For each size, these jobs added to what was expected.
 
     A job whose need is known only to lie in a range is spread over that range as the last round's estimate has it.
     """
     tallies = expected
     for _ in range(ROUNDS):
-        fitted = spread(evidence.ranges, shares_needing(tallies))
-        tallies, reached = [], float(evidence.jobs)
+        fitted = spread(observed.ranges, shares_needing(tallies))
+        tallies, reached = [], float(observed.jobs)
         for index, before in enumerate(expected):
-            reached -= evidence.outgrew[index]  # nothing is known of how these would do here
+            reached -= observed.open_ended[index]  # nothing is known of how these would do here
             tallies.append(Tally(before.reached + max(reached, fitted[index]), before.fitted + fitted[index]))
             reached -= fitted[index]
     return tallies
@@ -242,7 +238,7 @@ def in_words(siblings: Sequence[Sibling], earlier: Sequence[Sibling], largest_mb
     """Such as "12 of its siblings were killed, and 31 finished within 4608 MB"."""
     kills = kills_among(siblings)
     finished, before = (sum(1 for one in jobs if one.run_s is not None) for jobs in (siblings, earlier))
-    who = [f"{finished:,}"] if finished else []
+    who = [f"{finished:,}{' of its own' if before else ''}"] if finished else []
     who += [f"{plural(before, 'job')} of earlier submissions"] if before else []
     outcome = f"{' and '.join(who)} finished within {size(largest_mb)}" if who else "none has finished"
     return f"{kills:,} of the jobs in its group {'was' if kills == 1 else 'were'} killed, and {outcome}"

@@ -87,7 +87,7 @@ def test_an_earlier_submission_counts_if_it_had_a_kill_and_gives_way_to_this_one
 
 
 def test_what_few_earlier_jobs_needed_is_still_known_for_a_retry():
-    earlier = [done(900)] * 980 + [done(3000, 1024)] * 20
+    earlier = [done(900)] * 9980 + [done(3000, 1024)] * 20
     assert learn([held(1024)], earlier, 1024, 65536).ladder() == [1024, 3072]
 
 
@@ -193,4 +193,31 @@ def test_running_jobs_count_once_they_have_outlasted_the_killed_ones():
 
     assert first_mb(101) == 1024 < first_mb(99)
     later_kills = [kill._replace(last_run_s=900, all_runs_s=900) for kill in kills]
-    assert first_mb(501, later_kills) == 1024 < first_mb(499, later_kills)  # the first to be killed are the quickest
+    assert first_mb(901, later_kills) == 1024 < first_mb(899, later_kills)  # the first to be killed are the quickest
+    quick_kills = [kill._replace(last_run_s=1, all_runs_s=1) for kill in kills] * 100
+    assert first_mb(99, quick_kills) > 1024
+
+
+def succeeded(request_mb, peak_mb, **more):
+    job = Job(1, 0, "a", COMPLETED, request_mb=request_mb, provisioned_mb=request_mb, usage_mb=peak_mb)
+    return Past(job._replace(**more), exit_code=0, starts=1, last_run_s=600, all_runs_s=600)
+
+
+@pytest.mark.parametrize(("kills", "new_mb"), [(1, None), (3, 1792)])
+def test_jobs_for_which_the_owner_asked_far_more_are_another_kind(kills, new_mb):
+    learned = learn_from([Past(killed(1024), starts=1)] * kills + [succeeded(32768, 30000)] * 9, [], BOTH, NOW)
+    for_idle = decide_idle(idle(1024), World(), BOTH, Site(), NOW, learned)
+    assert (for_idle and for_idle.new_mb) == new_mb
+    assert decide_held(killed(1024), World(), BOTH, Site(), NOW, learned).new_mb == 2048
+
+
+def test_a_node_inherits_its_request_and_not_its_slot_until_it_has_done_without():
+    record = Record(1, 2, 1024, 1024, 2048)
+    failed = Past(killed(1024, status=COMPLETED, request_mb=2048, provisioned_mb=65536, node="A", record=record), 1)
+
+    def next_try_mb(*newest_first):
+        return learn_from(newest_first, [], BOTH, NOW).as_last_time(idle(1024)._replace(node="A"), BOTH.default)[0]
+
+    assert next_try_mb(failed) == 2048
+    assert next_try_mb(succeeded(2048, 1500, node="A", record=Record(first_mb=1024, to_mb=2048)), failed) == 2048
+    assert next_try_mb(succeeded(1024, 500, node="A"), failed) == 0

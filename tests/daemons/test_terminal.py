@@ -75,6 +75,7 @@ def test_check_has_no_warning_for_default_settings(pool):
 def test_check_warns_of_a_cool_down_that_picks_jobs_once_one_of_those_is_queued(start):
     pool = start('SYSTEM_ON_VACATE_COOL_DOWN = ifThenElse(Lab =?= "bio" && VacateReasonCode == 34, 60, 0)')
     pool.submit_one(held(Lab='"geo"'))
+    pool.submit_one(held(Lab='"bio"') + "universe = scheduler\n")  # which no startd kills
     assert result(pool.autorelease("check", "--json"))["warnings"] == []
     pool.submit_one(held(Lab='"bio"', VacateReasonCode=12))
     (warning,) = result(pool.autorelease("check", "--json"))["warnings"]
