@@ -1,7 +1,7 @@
 """What a group of jobs has shown, and what that means for one of them."""
 
 from collections.abc import Iterable, Sequence
-from statistics import fmean, mode
+from statistics import fmean
 from typing import NamedTuple
 
 from autorelease.core.job import RUNNING, Job
@@ -10,8 +10,6 @@ from autorelease.core.past import Past, kills_of, last_kill, need_of, seconds_lo
 from autorelease.core.policy import MemoryHold, Policy, Rule
 from autorelease.core.sizing import grow
 from autorelease.units import round_up, size
-
-FAR_MORE = 2  # times
 
 
 class Try(NamedTuple):
@@ -48,18 +46,9 @@ def learn_from(group: Sequence[Past], earlier: Sequence[Past], policy: Policy, n
     first_mb = min(had_at_first(past, holds) for past in group)
     cap_mb = max(rule.max_memory_mb for rule in policy.enabled_rules)
     before = as_siblings(earlier, holds, now)
-    siblings = as_siblings(of_one_kind(group, holds), holds, now, earlier_killed_run_s=mean_killed_run(before))
+    siblings = as_siblings(group, holds, now, earlier_killed_run_s=mean_killed_run(before))
     lesson = learn(siblings, before, max(first_mb, 1), cap_mb)
     return Learned(lesson, earlier_tries([*earlier[::-1], *group[::-1]], holds))
-
-
-def of_one_kind(group: Sequence[Past], holds: Sequence[MemoryHold]) -> Sequence[Past]:
-    """An owner who asks far more for some jobs than for those that are being killed knows that they differ."""
-    killed_had = [had_at_first(past, holds) for past in group if need_of(past, last_kill(past, holds)).above_mb]
-    if not killed_had:
-        return group
-    most_mb = FAR_MORE * round_up(mode(killed_had))
-    return [past for past in group if had_at_first(past, holds) <= most_mb]
 
 
 def had_at_first(past: Past, holds: Sequence[MemoryHold]) -> int:
@@ -73,7 +62,8 @@ def as_sibling(past: Past, holds: Sequence[MemoryHold] = ()) -> Sibling:
     kill = last_kill(past, holds)
     kills = kills_of(past, kill)
     killed_run_s = seconds_lost(past, kill) / kills if kills else None
-    return Sibling(need_of(past, kill), (past.last_run_s or 0) if past.succeeded else None, killed_run_s)
+    run_s, record = (past.last_run_s or 0) if past.succeeded else None, past.job.record
+    return Sibling(need_of(past, kill), run_s, killed_run_s, was_raised=record.to_mb > record.first_mb)
 
 
 def mean_killed_run(siblings: Iterable[Sibling]) -> float | None:

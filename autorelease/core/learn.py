@@ -34,6 +34,7 @@ class Sibling(NamedTuple):
     need: Need
     run_s: float | None = None  # of its successful run; None if it has had none
     killed_run_s: float | None = None  # the mean of its killed runs; None if it has had none
+    was_raised: bool = False  # by us
 
 
 class Observed(NamedTuple):
@@ -91,8 +92,8 @@ def learn(siblings: Sequence[Sibling], earlier: Sequence[Sibling], asked_mb: int
     by_cost = weigh(sizes, own, before, price_of_a_kill(everyone))
     ranges = own.ranges + before.ranges
     best = [by_cost[past_any_gap(index, ranges)] for index in range(len(sizes))]
-    # Once idle jobs are raised in time, the newest siblings have had no kills. So a larger slot counts as one.
-    outgrown = sum(1 for sibling in siblings if sibling.need.above_mb or sibling.need.fits_mb > sizes[0])
+    # Once idle jobs are raised in time, the newest siblings have had no kills. So a raise counts as one.
+    outgrown = sum(1 for sibling in siblings if sibling.need.above_mb or sibling.was_raised)
     is_sure = outgrown >= (1 if earlier else SEVERAL)
     return Lesson(
         tuple(sizes), tuple(best), largest_mb, best[0] if is_sure else 0, in_words(siblings, earlier, largest_mb)

@@ -67,7 +67,9 @@ def test_idle_jobs_are_left_alone_until_three_have_been_killed():
 
 
 def test_the_lesson_outlasts_the_kills_that_taught_it():
-    assert learn([done(1900)] * 2000 + [done(1900, 1024)] * 9, [], 1024, 65536).first_mb == 1920
+    assert (
+        learn([done(1900)._replace(was_raised=True)] * 2000 + [done(1900, 1024)] * 9, [], 1024, 65536).first_mb == 1920
+    )
 
 
 def test_samples_are_not_believed_where_kills_show_that_they_miss():
@@ -203,12 +205,11 @@ def succeeded(request_mb, peak_mb, **more):
     return Past(job._replace(**more), exit_code=0, starts=1, last_run_s=600, all_runs_s=600)
 
 
-@pytest.mark.parametrize(("kills", "new_mb"), [(1, None), (3, 1792)])
-def test_jobs_for_which_the_owner_asked_far_more_are_another_kind(kills, new_mb):
-    learned = learn_from([Past(killed(1024), starts=1)] * kills + [succeeded(32768, 30000)] * 9, [], BOTH, NOW)
-    for_idle = decide_idle(idle(1024), World(), BOTH, Site(), NOW, learned)
-    assert (for_idle and for_idle.new_mb) == new_mb
-    assert decide_held(killed(1024), World(), BOTH, Site(), NOW, learned).new_mb == 2048
+@pytest.mark.parametrize(("record", "sizes_idle_jobs"), [(Record(), False), (Record(first_mb=1024, to_mb=4096), True)])
+def test_our_raises_count_as_kills_and_an_owners_larger_requests_do_not(record, sizes_idle_jobs):
+    learned = learn_from([Past(killed(1024), starts=1), *[succeeded(4096, 3000, record=record)] * 9], [], BOTH, NOW)
+    assert bool(decide_idle(idle(1024), World(), BOTH, Site(), NOW, learned)) == sizes_idle_jobs
+    assert decide_held(killed(1024), World(), BOTH, Site(), NOW, learned).new_mb in range(3000, 3400)
 
 
 def test_a_node_inherits_its_request_and_not_its_slot_until_it_has_done_without():

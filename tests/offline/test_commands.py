@@ -95,9 +95,7 @@ def test_a_saved_queue_learns_only_from_siblings_that_succeeded(tmp_path, exit_c
 
     planned = by_job(offline("dry-run", "--json", "--ads", "-", "--policy", tmp_path / "p", stdin=text))
 
-    assert {job: fields["new_request_mb"] for job, fields in planned.items()} == (
-        {"1.0": new_mb} if exit_code else {"1.0": new_mb, "1.21": new_mb}
-    )
+    assert {job: fields["new_request_mb"] for job, fields in planned.items()} == {"1.0": new_mb}  # 1.21 needs 3 kills
 
 
 def test_the_policy_options_stand_in_for_every_rule_and_are_passed_on():
