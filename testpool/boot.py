@@ -16,7 +16,7 @@ from testpool.pool import Pool, wait
 # HTCondor takes no jobs from root. These users have the same ids on every Debian system.
 USERS = ("games", "news", "mail")
 CONTROLLERS = {"memory": "memory", "cpuacct": "cpu,cpuacct", "freezer": "freezer", "devices": "devices"}
-KERNEL_KILLS = "CGROUP_MEMORY_LIMIT_POLICY = hard"
+KERNEL_KILLS = "CGROUP_MEMORY_LIMIT_POLICY = hard\nUSER_JOB_WRAPPER = $(LOCAL_DIR)/await_cgroup"
 # With CLAIM_WORKLIFE = 0, a 23.9 schedd may start a job on a claim that has just gone, and then overlook that job
 # for minutes. A reschedule makes it look again.
 NUDGE = """
@@ -71,9 +71,10 @@ def configure(home: Path, root: Path | None, limits: str, settings: str, startd:
         (home / name).mkdir()
         os.chown(home / name, uid, gid)
     (home / "work").chmod(0o1777 if me.pw_uid == 0 else 0o700)
-    hog = home / "hog"
-    hog.write_text(Path(__file__).with_name("hog.py").read_text())
-    hog.chmod(0o755)
+    for script in ("hog.py", "await_cgroup"):
+        copy = home / Path(script).stem
+        copy.write_text(Path(__file__).with_name(script).read_text())
+        copy.chmod(0o755)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     master = daemons.installed_master()

@@ -1,6 +1,7 @@
 """The throwaway pool keeps to itself, and the demo works."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -52,6 +53,17 @@ def test_it_listens_on_loopback_and_leaves_nothing_behind(version, number):
 
     wait(lambda: not home.exists() and not has_cgroups(), "the clean-up")
     assert [pid for pid in pids[1:] if Path(f"/proc/{pid}").exists()] == []
+
+
+def test_a_job_is_in_its_cgroup_from_the_start(running):
+    pool = running(needs_kernel=True)
+    lines = "executable = /bin/cat\narguments = /proc/self/cgroup\ntransfer_executable = false\n"
+    pool.submit(lines + "should_transfer_files = no\noutput = $(ProcId).cgroups\nqueue 8")
+
+    wait(lambda: not pool.jobs(attributes="JobStatus"), "the jobs to end")
+
+    seen = [path.read_text() for path in pool.work.glob("*.cgroups")]
+    assert [bool(re.search(":memory:.*/htcondor/", text)) for text in seen] == [True] * 8
 
 
 def test_the_demo_ends_with_the_report(version):
