@@ -188,10 +188,10 @@ def cooling_down(schedd: Schedd) -> Iterator[str]:
     That there is one says nothing: 25.14 has one by default, for file transfers.
     """
     name = "SYSTEM_ON_VACATE_COOL_DOWN"
-    if schedd.settings(lambda settings: settings.expression(name)) in ("", UNPARSABLE):
+    seconds, parsed = schedd.settings(lambda settings: (settings.text(name), settings.expression(name)))
+    if parsed in ("", UNPARSABLE):
         return
-    seconds = classads.on_one_line(schedd.settings(lambda settings: settings.text(name)))
-    delays_a_kill = expressions.with_values(f"({seconds}) > 0", JUST_KILLED)
+    delays_a_kill = expressions.with_values(f"({classads.on_one_line(seconds)}) > 0", JUST_KILLED)
     plain_job = classads.parse_old(f"JobUniverse = {VANILLA}\n")
     queued = all_of(f"JobUniverse == {VANILLA}", delays_a_kill)
     if classads.is_true(plain_job, classads.from_old(delays_a_kill)) or schedd.query(queued, ["ProcId"], 1):
