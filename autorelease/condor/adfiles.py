@@ -111,9 +111,16 @@ def json_ads(chunks: Iterator[str]) -> Iterator[Attributes]:
                 break
             if not isinstance(item, dict):
                 raise ValueError(f"its JSON holds {str(item)[:40]!r} where an ad should be")
-            yield {name.lower(): value for name, value in item.items()}
+            yield from_object(item)
     if open_arrays:
         raise ValueError("its JSON is broken or cut short: an array is not closed")
+
+
+def from_object(item: dict[str, Any]) -> Attributes:
+    attributes = {name.lower(): value for name, value in item.items()}
+    if isinstance(attributes.get("clusterid"), str):
+        raise ValueError("its JSON has numbers in quotes, as after a conversion from a table")
+    return attributes
 
 
 def projected(attributes: Attributes, names: Iterable[str]) -> Attributes:

@@ -52,6 +52,7 @@ def test_a_dump_as_people_save_it(tmp_path, text):
         (gzip.compress(TEXT.encode(), mtime=0), "UTF-16 or compressed"),
         (TEXT[: TEXT.index("megabytes")], "broken or cut short"),
         (f"[{AD}, {AD[:20]}", "JSON is broken or cut short"),
+        (re.sub(r"(\d)", r'"\1"', AD), "numbers in quotes"),
         ('MyType = "Machine"\nMemory = 5\n', "ad 1 is a Machine ad"),
         ("RequestMemory = 5\n", "ad 1 has no ClusterId"),
     ],
