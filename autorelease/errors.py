@@ -15,6 +15,10 @@ class Refused(CondorError):
     """The schedd answered, and would not make a change."""
 
 
+class MayOnlyRead(CondorError):
+    """The schedd answers queries, and takes no writes at all from this user."""
+
+
 class TimedOut(CondorError):
     """Work was ended at its deadline."""
 

@@ -39,9 +39,15 @@ def remaining(reader: Reader, scope: Scope, decisions: list[Decision]) -> Remain
         return None if is_new or job.code == SPOOLING or probe.releases_itself() else job.id
 
     held = reader.examine(all_of(f"JobStatus == {HELD}", scope.constraint), counts[HELD], stuck_id)
-    stranded = [one.job.id for one in decisions if one.job.status == IDLE and one.reason == Reason.LARGEST_SLOT]
+    stranded = [decision.job.id for decision in decisions if stays_stranded(decision)]
     stuck = frozenset([*held.results, *(job.id for job, _ in held.skipped), *stranded])
     return Remaining(counts.total(), stuck, queue.count(all_of(WAITING_DAG, QUEUED, scope.constraint)).total())
+
+
+def stays_stranded(decision: Decision) -> bool:
+    """Idle above every slot, and not lowered. A job that merely could not be sized from its siblings can still run."""
+    is_stranded = decision.job.status == IDLE and not decision.sum.evidence
+    return is_stranded and decision.reason in (Reason.LARGEST_SLOT, Reason.REFUSED)
 
 
 def will_move(decision: Decision) -> bool:

@@ -47,17 +47,18 @@ def run_pass(
         reader, scope, lambda done, total: progress("Reading", done, total), budget.killed_at - budget.reserve
     )
     to_write = sum(1 for decision in planned.decisions if decision.change)
-    outcomes, failure = dict[tuple[int, int], Decision](), ""
+    outcomes: dict[tuple[int, int], Decision] = {}
+    failure: CondorError | None = None
     try:
         for batch in apply(schedd, planned.decisions, lambda: budget.has_time(len(planned.decisions))):
             outcomes.update((id_of(decision), decision) for decision in batch)
             tell(batch)
             progress("Writing", len(outcomes), to_write)
     except CondorError as error:  # what was done before it must still be told
-        failure = str(error)
+        failure = error
     decisions = [outcomes.get(id_of(decision)) or not_written(decision) for decision in planned.decisions]
-    problems = planned.problems + ([failure] if failure else refusals(schedd, decisions))
-    return replace(planned, decisions=decisions, problems=problems, cut_short=bool(failure))
+    problems = planned.problems + ([str(failure)] if failure else refusals(schedd, decisions))
+    return replace(planned, decisions=decisions, problems=problems, cut_short_by=failure)
 
 
 def id_of(decision: Decision) -> tuple[int, int]:

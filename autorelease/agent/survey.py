@@ -40,7 +40,7 @@ class Survey:
     suspects: dict[str, str] = field(default_factory=dict)  # hosts that seem out of memory, and why
     lessons: dict[Group, Learned] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)  # what could not be read, so that some jobs must wait
-    cut_short: bool = False  # the schedd stopped taking writes
+    cut_short_by: CondorError | None = None  # why the schedd stopped taking writes
     side_problems: list[str] = field(default_factory=list)  # what failed, and keeps no job waiting
 
 

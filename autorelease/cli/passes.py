@@ -17,7 +17,7 @@ from autorelease.condor.selection import Selection, refuse_others, refuse_unknow
 from autorelease.core.decision import Decision, Reason
 from autorelease.core.holds import host_of
 from autorelease.core.policy import Policy
-from autorelease.errors import CondorError, TimedOut
+from autorelease.errors import CondorError, MayOnlyRead, TimedOut
 from autorelease.units import duration, plural
 
 
@@ -78,12 +78,13 @@ class Passes:
         summary = output.summary(reader, scope, done)
         if self.for_a_person:
             told.decisions = done.decisions
-        elif not done.cut_short:
+        elif not done.cut_short_by:
             self.log_pass(done, {**summary, "notes": told.notes or None, "seconds": seconds})
         told.problems += filter(None, [self.log.stderr.failure])
         if self.as_json:
             told.problems += print_json(done, summary, [*notes.about_plan(done), *told.notes], told.problems)
-        if self.count_remaining and not done.cut_short:
+        answers_queries = not done.cut_short_by or isinstance(done.cut_short_by, MayOnlyRead)
+        if self.count_remaining and answers_queries:
             try:
                 told.remaining = remaining(reader, scope, done.decisions)
             except CondorError as error:  # the news of what was done must still get out

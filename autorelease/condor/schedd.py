@@ -22,7 +22,7 @@ from autorelease.condor.constraints import all_of, share_of_jobs
 from autorelease.condor.queue import PAGE, History, in_pages
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING
 from autorelease.core.probe import Site
-from autorelease.errors import CondorError, Refused
+from autorelease.errors import CondorError, MayOnlyRead, Refused
 from autorelease.units import divide_up, printable
 
 T = TypeVar("T")
@@ -238,7 +238,7 @@ class Schedd:
             raise
         except CondorError:
             self.count("false")  # raises in turn if the schedd is down
-            raise CondorError(
+            raise MayOnlyRead(
                 f"The schedd {self.name} answers queries but refused to let {printable(self.user)} write. Check "
                 "its ALLOW_WRITE, and that this process shares its /tmp, which FS authentication uses."
             ) from None

@@ -109,6 +109,19 @@ def test_a_blind_raise_is_brought_down_once_the_slots_are_seen(start):
     assert pool.jobs()[ours]["Autorelease"]["Retry"] == 1
 
 
+def test_watch_ends_when_the_schedd_refuses_to_lower_a_stranded_job(start):
+    pool = start()
+    job = pool.submit_one(held(40000))
+    pool.autorelease("run")
+    advertise(pool, ("ep", 48000))
+    pool.reconfigure("IMMUTABLE_JOB_ATTRS = RequestMemory")
+
+    done = pool.autorelease("watch", job, "--until-done", "--every", "0.1s", status=3)
+
+    assert "refused to set RequestMemory" in done.stderr
+    assert states(pool) == {job: (IDLE, 65536)}
+
+
 LIMITED = "CLASSAD_USER_MAPDATA_Most @=end\n* {user} 3000\n@end\nSCHEDD_CLASSAD_USER_MAP_NAMES = Most\n"
 REMOVALS = {
     "userMap": (LIMITED + 'SYSTEM_PERIODIC_REMOVE = RequestMemory > int(userMap("Most", Owner))', "would_be_removed"),

@@ -251,6 +251,8 @@ def test_a_user_who_may_only_read_gets_one_message(start):
         done = pool.autorelease(command, user=user, status=1)
         (message,) = done.stderr.splitlines()
         assert f"refused to let {user}" in message
+    watched = pool.autorelease("watch", "--until-done", "--every", "0.1s", user=user, status=3)
+    assert f"refused to let {user}" in watched.stderr
     assert states(pool) == {job: (HELD, 2048)}
 
 

@@ -1,9 +1,12 @@
 """Idle jobs learn from siblings that have finished."""
 
+import itertools
+import subprocess
+
 import pytest
 from helpers import IDLE, SMALL, advertise, by_job, hold_again, policy, prose, reasons, result, states, two_users
 
-from testpool.pool import held, kernel_message, wait
+from testpool.pool import AUTORELEASE, held, kernel_message, wait
 
 ON = SMALL + "raise_siblings = true\n"
 GATED = "request_memory = 128\nrequirements = MY.Go =?= true\n"
@@ -147,6 +150,23 @@ def test_sibling_raises_keep_to_the_same_caps_and_spare_the_same_jobs(start):
     expected = {f"{cluster}.{proc}": (IDLE, mb) for proc, (_, mb) in edits.items()}
     assert states(pool) == {**expected, f"{cluster}.10": (5, 1024)}
     assert by_job(pool.autorelease("run", "--json", *rules)) == {}
+
+
+def test_watch_goes_on_waiting_for_an_idle_job_that_the_schedd_refuses_to_resize(start):
+    pool = start()
+    cluster = pool.submit(IDLERS + "queue 4")
+    finish(pool, "ProcId < 3", 1500)
+    pool.reconfigure("IMMUTABLE_JOB_ATTRS = RequestMemory")
+    argv = [*AUTORELEASE, "watch", "--until-done", "--every", "0.1s", *policy(pool, "raise_siblings = true")]
+
+    with subprocess.Popen(argv, env=pool.env, stderr=subprocess.PIPE, text=True) as watch:
+        refusals = list(itertools.islice((line for line in watch.stderr if "pass_failed" in line), 4))
+        assert states(pool) == {f"{cluster}.3": (IDLE, 1024)}
+        pool.condor("condor_rm", cluster)
+        watch.communicate()
+
+    assert ["refused to set RequestMemory" in line for line in refusals] == [True] * 4
+    assert watch.returncode == 0
 
 
 def test_jobs_that_materialize_later_are_caught_on_later_passes(start):
