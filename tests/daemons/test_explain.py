@@ -153,7 +153,8 @@ def test_it_never_advises_a_size_that_has_killed_the_job(start):
 def test_a_kill_that_the_site_turns_into_a_requeue(running):
     pool = running("SYSTEM_ON_VACATE_COOL_DOWN = 600", needs_kernel=True)
     job = pool.submit_one(pool.hog("400:1") + "request_memory = 128\n")
-    (ad,) = wait(lambda: pool.jobs("JobStatus != 2 && NumJobStarts > 0"), "the kill").values()
+    killed = "JobStatus != 2 && NumJobStarts > 0 && RemoteHost is undefined"
+    (ad,) = wait(lambda: pool.jobs(killed), "the kill").values()
     expected = "SYSTEM_ON_VACATE_COOL_DOWN put it back" if ad["JobStatus"] == IDLE else "the next pass sets 1 GB"
     assert expected in explain(pool, job)
     assert ad["JobStatus"] == IDLE or pool.version != "25.14"

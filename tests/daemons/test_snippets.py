@@ -150,8 +150,8 @@ def test_beside_a_running_agent_a_job_gets_each_rung_once_and_stops_at_the_top(r
             pool.submit_one(pool.hog("900:1") + snippet("--form", "native", "--request", 128, *policy(pool, SMALL)))
         )
 
-    def at_the_top():
-        return set(reasons(pool.autorelease("run", "--json")).values()) - {"own_recipe", "other_manager"}
+    def at_the_top():  # "changed" is while its shadow exits
+        return set(reasons(pool.autorelease("run", "--json")).values()) - {"own_recipe", "other_manager", "changed"}
 
     assert wait(at_the_top, "the last kill") == {"owner_cap"}
     settle(pool)
