@@ -66,6 +66,17 @@ def test_a_job_is_in_its_cgroup_from_the_start(running):
     assert [bool(re.search(":memory:.*/htcondor/", text)) for text in seen] == [True] * 8
 
 
+def test_a_job_never_gets_the_larger_slot_of_one_that_ended_at_once(running):
+    pool = running()
+    for mb in (512, 384, 128) * 4:
+        pool.submit(f"executable = /bin/true\nrequest_memory = {mb}\nqueue 4")
+
+    wait(lambda: not pool.jobs(attributes="JobStatus"), "the jobs to end")
+
+    sizes = {(ad["RequestMemory"], ad["MemoryProvisioned"]) for ad in pool.history().values()}
+    assert sizes == {(512, 512), (384, 384), (128, 128)}
+
+
 def test_the_demo_ends_with_the_report(version):
     env = {**os.environ, "TESTPOOL": version}
     out = subprocess.check_output([sys.executable, "-m", "testpool.demo"], cwd=ROOT, env=env, text=True)
