@@ -308,7 +308,8 @@ def test_the_site_form_follows_rules_and_owners_in_any_kind_of_submission(start)
 
 
 def test_machine_default_shares_out_the_machine_and_respects_explicit_requests(running):
-    pool = running("NUM_CPUS = 4\nMEMORY = 4000\n" + snippet("--form", "machine-default"))
+    larger_slots_allowed = "START_VANILLA_UNIVERSE = true\n"
+    pool = running("NUM_CPUS = 4\nMEMORY = 4000\n" + larger_slots_allowed + snippet("--form", "machine-default"))
     sleep = "executable = /bin/sleep\narguments = 600\n"
 
     def provisioned(number):
