@@ -28,15 +28,15 @@ def held_among(pool, constraint):
 
 def test_thousands_of_distinct_records_keep_nobody_else_waiting_and_a_short_pass_stops_itself(start):
     def varied(chance):
-        return killed(chance.randrange(32768, 65000), NumHolds=chance.randint(1, 15))
+        return killed(chance.randrange(32768, 65000), NumHolds=chance.randint(1, 60))
 
-    pool = with_others_last(start, clusters(1, 6000, varied, owner="games"), idle=10_000)
+    pool = with_others_last(start, clusters(1, 9000, varied, owner="games"), idle=7000)
 
     done = pool.autorelease("run", "--json", "--log-format", "json", "--timeout", "20s")
 
     assert held_among(pool, OTHERS) == 0
     waiting = [job for job, reason in reasons(done).items() if reason == "out_of_time"]
-    assert 0 < len(waiting) == held_among(pool, "true") < 6000
+    assert 0 < len(waiting) == held_among(pool, "true") < 9000
     assert "the time went: " in (note := events(done, "pass_done")[0]["notes"][0])
     assert "s waiting on the schedd" in note
     assert pool.jobs("JobStatus == 5 && Autorelease isnt undefined") == {}  # what was begun was finished
