@@ -16,6 +16,8 @@ from autorelease.agent.apply import BATCH
 from testpool.keeper import descendants
 from testpool.pool import AUTORELEASE, held, wait
 
+ESTABLISHED = "01"
+
 
 @contextlib.contextmanager
 def background(pool, *argv, **pipes):
@@ -31,10 +33,11 @@ def family(process):
 
 
 def is_connected(pid):
+    """By TCP. Python opens other sockets for a moment as it starts, before any signal is provided for."""
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+    connections = {f"socket:[{row[9]}]" for row in rows if row[3] == ESTABLISHED}
     with contextlib.suppress(OSError):
-        return any(
-            os.readlink(fd).startswith("socket:") for fd in Path(f"/proc/{pid}/fd").iterdir() if int(fd.name) > 2
-        )
+        return any(os.readlink(fd) in connections for fd in Path(f"/proc/{pid}/fd").iterdir() if int(fd.name) > 2)
 
 
 def is_gone(pid):
