@@ -3,6 +3,7 @@
 import fcntl
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -11,12 +12,17 @@ from pathlib import Path
 
 INSTALLED = "installed"
 SUITES = {"25.14": "forky", "23.9": "trixie"}
+UNPATCHED = "23.9-unpatched"  # without Debian's security updates, so it authenticates as releases before July 2026 do
 # Beyond HTCondor, enough for an ordinary user to run `make test` inside the unpacked system.
 PACKAGES = "condor,procps,python3,python3-venv,make,git,ca-certificates"
 
 
 class NoPool(Exception):
     """No pool can be had here. The message says why, and what to install."""
+
+
+class NoLongerServed(NoPool):
+    """Debian has replaced the build that is wanted, so no machine can have it."""
 
 
 def installed_master() -> Path | None:
@@ -35,10 +41,20 @@ def root_of(version: str) -> Path | None:
         if not installed_master():
             raise NoPool("condor_master is not on PATH. Install HTCondor: https://htcondor.org/downloads/")
         return None
+    if version == UNPATCHED:
+        return cached("trixie-unpatched", f"Unpacking Debian's HTCondor {version}", unpack_unpatched)
     if version not in SUITES:
-        raise NoPool(f"TESTPOOL names {version}; it takes any of: {INSTALLED} {' '.join(SUITES)}")
+        raise NoPool(f"TESTPOOL names {version}; it takes any of: {INSTALLED} {' '.join(SUITES)} {UNPATCHED}")
     suite = SUITES[version]
     return cached(suite, f"Unpacking Debian's HTCondor {version}", lambda folder: unpack(suite, PACKAGES, folder))
+
+
+def unpack_unpatched(root: Path) -> None:
+    """The build in the release itself, and not the one in its security updates."""
+    unpack("trixie", PACKAGES.replace("condor,", "condor/trixie,"), root)
+    status = (root / "var/lib/dpkg/status").read_text()
+    if re.search(r"(?s)\nPackage: condor\n(?:(?!\n\n).)*\nVersion: \S*deb13u", status):
+        raise NoLongerServed("Debian no longer serves HTCondor 23.9 without its security update.")
 
 
 def cached(name: str, doing: str, make: Callable[[Path], None]) -> Path:

@@ -73,11 +73,11 @@ class Pool:
         return done.stdout
 
     def autorelease(
-        self, *argv: str | Path, user: str | None = None, status: int = 0
+        self, *argv: str | Path, user: str | int | None = None, env: dict[str, str] | None = None, status: int = 0
     ) -> subprocess.CompletedProcess[str]:
         """Run the command, which must exit with `status`."""
         command = [*become(user), *AUTORELEASE, *map(str, argv)]
-        done = subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=300)
+        done = subprocess.run(command, env={**self.env, **(env or {})}, capture_output=True, text=True, timeout=300)
         if done.returncode != status:
             raise RuntimeError(f"autorelease {argv[0]} exited with {done.returncode}: {done.stderr[-2000:]}")
         return done
@@ -152,11 +152,12 @@ class Pool:
         return {f"{ad['ClusterId']}.{ad['ProcId']}": ad for ad in ads}
 
 
-def become(user: str | None) -> list[str]:
-    """A prefix that runs a command as `user`, who can still read a checkout in root's home."""
-    if user is None or (entry := pwd.getpwnam(user)).pw_uid == os.geteuid():
+def become(user: str | int | None) -> list[str]:
+    """A prefix that runs a command as a user, by name or id, who can still read a checkout in root's home."""
+    uid = pwd.getpwnam(user).pw_uid if isinstance(user, str) else user
+    if uid is None or uid == os.geteuid():
         return []
-    ids = [f"--reuid={entry.pw_uid}", f"--regid={entry.pw_gid}", "--clear-groups"]
+    ids = [f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
     return ["setpriv", *ids, "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
 
 

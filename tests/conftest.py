@@ -44,6 +44,8 @@ def no_policy_of_this_machine(monkeypatch):
 def version(request):
     try:
         daemons.root_of(request.param)
+    except daemons.NoLongerServed as error:
+        pytest.skip(str(error))
     except daemons.NoPool as error:
         cannot(str(error))
     return request.param

@@ -148,12 +148,12 @@ def advertise(pool, *slots):
     wait(lambda: names <= set(pool.condor("condor_status", "-af", "Machine").split()), "the slots to be listed")
 
 
-def passes_until_settled(pool, *options):
+def passes_until_settled(pool, *options, user=None):
     """Make passes until one finds that every job still in the queue is held, and is to stay so."""
 
     def settled():
         before = pool.jobs(attributes=STATE)
-        done = pool.autorelease("run", "--json", *options)
+        done = pool.autorelease("run", "--json", *options, user=user)
         will_move = result(done)["summary"]["raise"] or "changed" in reasons(done).values()  # its shadow is exiting
         all_held = all(ad["JobStatus"] == HELD for ad in before.values())
         return all_held and not will_move and before == pool.jobs(attributes=STATE)
