@@ -1,6 +1,11 @@
 """The errors a user may see. Each message says what happened and what to do next."""
 
+import traceback
+from contextvars import ContextVar
+
 from autorelease.units import printable
+
+DEBUG = ContextVar("debug", default=False)  # set by --debug: every error has its traceback, and nothing is forked
 
 
 class UserError(Exception):
@@ -15,8 +20,8 @@ class Refused(CondorError):
     """The schedd answered, and would not make a change."""
 
 
-class MayOnlyRead(CondorError):
-    """The schedd answers queries, and takes no writes at all from this user."""
+class CannotWrite(CondorError):
+    """The schedd is up, and this user cannot change the jobs that a pass is for."""
 
 
 class TimedOut(CondorError):
@@ -29,8 +34,19 @@ class BadInput(UserError):
     status = 2
 
 
-def as_user_error(error: Exception) -> UserError:
-    """No traceback reaches a user."""
+class Bug(UserError):
+    """An exception that we did not expect. Its message ends with the traceback."""
+
+
+def describe_bug(error: BaseException) -> str:
+    lines = "".join(traceback.format_exception(error)).splitlines()
     return (
-        error if isinstance(error, UserError) else UserError(f"Unexpected {printable(repr(error))}. Please report it.")
+        "This is a bug in autorelease. In a report, include the traceback, the command, and autorelease --version.\n"
+        + "\n".join(printable(line)[:500] for line in lines)
     )
+
+
+def as_user_error(error: Exception) -> UserError:
+    if not isinstance(error, UserError):
+        return Bug(describe_bug(error))
+    return error

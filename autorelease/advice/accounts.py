@@ -8,7 +8,7 @@ from typing import NamedTuple
 from autorelease.condor import classads, jobs, pasts, whatif
 from autorelease.condor.classads import Ad
 from autorelease.condor.constraints import all_of, any_of, maybe_killed
-from autorelease.condor.contain import Skip, evaluate_each
+from autorelease.condor.contain import Skip, evaluate_each, first_bug
 from autorelease.condor.queue import History, Queue
 from autorelease.condor.slots import Slots
 from autorelease.condor.whatif import HOLD, AdProbe, Surroundings
@@ -73,6 +73,7 @@ class Accounts:
         self.around = Surroundings(Site(), Slots(lambda *_: []), int(time.time()))
         self.history = History(iter(()), None)
         self.unreadable: list[str] = []
+        self.bug = ""
 
     def __iter__(self) -> Iterator[Account]:
         counted = "(NumHoldsByReason ?: NumVacatesByReason ?: Autorelease ?: AutoreleaseDisk) isnt undefined"
@@ -87,6 +88,7 @@ class Accounts:
     def accounts_in(self, pages: Iterator[list[Ad]]) -> Iterator[Account]:
         for page in pages:
             results = evaluate_each(page, self.accounts_of)
+            self.bug = self.bug or first_bug(results)
             self.unreadable += [
                 jobs.identify(ad).id for ad, one in zip(page, results, strict=True) if isinstance(one, Skip)
             ]

@@ -120,6 +120,7 @@ def make_report(queue: Queue, policy: Policy, selection: str, since: int) -> tup
             records += account.outcome in FINISHED and account.resource == MEMORY
     except CondorError as error:
         problems.append(f"The report is incomplete. {error}")
+    problems += filter(None, [accounts.bug])
     cap_mb = max(rule.max_memory_mb for rule in (*policy.rules, policy.default))
     troubled = [pair for program in programs.values() for pair in program.troubled]
     rows = [row_of(Row(*key), program, cap_mb) for key, program in programs.items() if program.troubled]

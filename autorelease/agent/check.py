@@ -95,10 +95,7 @@ def check_pool(schedd: Schedd, reader: Reader) -> Findings:
     findings, counts = check_policy(policy), schedd.count("true")
     topics, site = findings.topics, schedd.site()
     topics["schedd"] = f"{schedd.name} answers, and has {plural(counts[HELD], 'held job')}"
-    schedd.edit("false", MEMORY.record, "undefined")  # meets no job, but needs the right to write
-    topics["access"] = (
-        f"{printable(schedd.user)} may write, and acts on {'their own' if schedd.owner() else 'all'} jobs"
-    )
+    check_access(schedd, findings)
     if not site.problem:
         periodic = plural(len(site.release + site.hold + site.remove), "SYSTEM_PERIODIC expression")
         topics["site"] = f"{periodic} and {plural(len(site.submit_requirements), 'submit requirement')} to respect"
@@ -115,6 +112,27 @@ def check_pool(schedd: Schedd, reader: Reader) -> Findings:
         findings.problems.append(f"The notify command {printable(policy.notify[0])} is not a program that can be run.")
     findings.problems += reader.problems + history_problems(schedd, policy)
     return findings
+
+
+def check_access(schedd: Schedd, findings: Findings) -> None:
+    access = schedd.access
+    user = printable(access.user or "")
+    if schedd.connection.is_own_older_schedd:
+        findings.warnings.append(
+            "HTCondor on this host lacks the security update of July 2026 (HTCONDOR-2026-0001), so autorelease logs "
+            "in to it as its own tools do, without the check that the update adds. Update HTCondor."
+        )
+    if access.obstacle:
+        findings.topics["access"] = f"{user or 'an unknown user'} cannot do the work of a pass"
+        findings.problems.append(access.obstacle)
+        return
+    schedd.edit("false", MEMORY.record, "undefined")  # meets no job, but needs the right to write
+    if not access.is_superuser:
+        findings.topics["access"] = f"{user} may write, and acts on their own jobs"
+    elif schedd.needs_a_record(user) and schedd.has_record(user) is None:
+        findings.topics["access"] = f"{user} acts on all jobs, which works only if that user has ever submitted one"
+    else:
+        findings.topics["access"] = f"{user} may write, and acts on all jobs"
 
 
 def count_jobs_by_rule(schedd: Schedd, policy: Policy, findings: Findings) -> None:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, NoReturn, TypeVar
 
 from autorelease.condor.contain import die_with_parent
-from autorelease.errors import CondorError, TimedOut, as_user_error
+from autorelease.errors import DEBUG, CondorError, TimedOut, as_user_error
 
 T = TypeVar("T")
 MAX_WAIT_SECONDS = 2_000_000
@@ -62,6 +62,8 @@ class Timesheet:
 
 def run_with_deadline(seconds: float, work: Callable[[], T]) -> T:
     """What `work` returns or raises, or else TimedOut."""
+    if DEBUG.get():
+        return work()
     reading, writing = os.pipe()
     parent, child = os.getpid(), os.fork()
     if not child:

@@ -51,6 +51,6 @@ def stays_stranded(decision: Decision) -> bool:
 
 
 def will_move(decision: Decision) -> bool:
-    if decision.reason == Reason.REFUSED:  # a later pass will try again, but only an admin can change the answer
+    if decision.reason in (Reason.REFUSED, Reason.INTERNAL_ERROR):  # a later pass will try again, to the same end
         return False
     return bool(decision.new_mb) or decision.reason in (*PASSING, Reason.OWN_RECIPE)

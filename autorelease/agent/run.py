@@ -77,5 +77,6 @@ def refusals(schedd: Schedd, decisions: list[Decision]) -> list[str]:
         return []
     return [
         f"{plural(len(refused), 'job')} on {schedd.name} could not be changed, starting with {refused[0].job.id}: "
-        f"{refused[0].why}. Check its QUEUE_SUPER_USERS, PROTECTED_JOB_ATTRS and IMMUTABLE_JOB_ATTRS."
+        f"{refused[0].why}. Check its PROTECTED_JOB_ATTRS and IMMUTABLE_JOB_ATTRS. To change other owners' jobs, a "
+        "user must be in QUEUE_SUPER_USERS, and must have submitted a job at some time."
     ]

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from autorelease.agent.deadline import run_with_deadline
 from autorelease.condor import classads
-from autorelease.condor.constraints import all_of, any_of, maybe_killed, owned_by
+from autorelease.condor.constraints import all_of, any_of, belonging_to, maybe_killed
 from autorelease.condor.history import by_group, find_lessons, members
 from autorelease.condor.queue import PAGE
 from autorelease.condor.reader import Examined, Progress, Reader
@@ -24,7 +24,7 @@ from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY, Resource
 from autorelease.core.turns import grouped, within_max_releases
 from autorelease.core.verdict import decide
-from autorelease.errors import CondorError, TimedOut
+from autorelease.errors import Bug, CondorError, TimedOut
 from autorelease.units import DAY, duration
 
 T = TypeVar("T")
@@ -123,11 +123,11 @@ def learn_from_siblings(reader: Reader, scope: Scope, result: Survey, seconds: f
     seconds = min(seconds, LEARNING_SECONDS)
     try:
         result.lessons = run_with_deadline(
-            seconds, lambda: find_lessons(reader.queue, reader.policy, owned_by(scope.owner))
+            seconds, lambda: find_lessons(reader.queue, reader.policy, belonging_to(scope.user))
         )
     except TimedOut:
         result.side_problems.append(f"Nothing was learned from siblings: reading them took over {duration(seconds)}.")
-    except CondorError as error:
+    except (CondorError, Bug) as error:
         result.side_problems.append(f"Nothing was learned from siblings. {error}")
 
 

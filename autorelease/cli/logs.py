@@ -10,6 +10,7 @@ from typing import Any
 import structlog
 
 from autorelease.core.decision import Decision, Reason
+from autorelease.units import printable
 
 ERASE_LINE = "\r\x1b[K"
 LONG = 2000  # jobs; fewer are done before anyone could read a line
@@ -88,7 +89,11 @@ class Log:
 
 def console_line(erase: str, _logger: object, _method: str, event: MutableMapping[str, Any]) -> str:
     head = f"{erase}{timestamp(int(time.time()))} {event.pop('level'):7} {event.pop('event')}"
-    return head + "".join([f" {key}={value!r}" for key, value in event.items() if value is not None])
+    below = ""
+    if "error" in event:  # a traceback, or a list of problems, goes below the event
+        event["error"], *lines = event["error"].split("\n")
+        below = "".join(f"\n    {printable(line)}" for line in lines)
+    return head + "".join([f" {key}={value!r}" for key, value in event.items() if value is not None]) + below
 
 
 @lru_cache(maxsize=1)

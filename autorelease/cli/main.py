@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import sys
+import traceback
 from typing import Any
 
 import click
@@ -19,7 +20,7 @@ from autorelease.cli.passes import Passes
 from autorelease.condor.reader import Reader
 from autorelease.condor.schedd import Schedd
 from autorelease.condor.selection import parse_selection, resolve
-from autorelease.errors import CondorError, as_user_error
+from autorelease.errors import DEBUG, CondorError, UserError, as_user_error
 from autorelease.units import parse_request, plural
 
 Words = tuple[str, ...]
@@ -240,6 +241,8 @@ def exit_status_of_command(state: dict[str, Log]) -> int:
         is_output = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EBADF)
         known = CondorError(f"Cannot write the output: {error}.") if is_output else as_user_error(error)
         log = state.get("log") or Log()
+        if DEBUG.get() and isinstance(error, UserError):
+            log.stderr.write(traceback.format_exc())
         if log.is_json:
             log.events.error("failed", error=str(known))
         else:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from autorelease.agent.survey import Survey, survey
 from autorelease.cli.folding import exact_ids
 from autorelease.condor import classads, jobs
-from autorelease.condor.constraints import all_of, owned_by
+from autorelease.condor.constraints import all_of, belonging_to
 from autorelease.condor.history import members
 from autorelease.condor.queue import Queue
 from autorelease.condor.reader import Reader
@@ -39,10 +39,12 @@ def about_preview(reader: Reader, scope: Scope, planned: Survey) -> list[str]:
     notes = [*about_selection(queue, scope), *about_plan(planned), *about_idle_siblings(queue, planned.decisions)]
     notes += [f"Job {job} was left out: {why}." for job, why in queue.left_out.items()]
     notes += about_disk_holds(reader, scope, planned)
-    if scope.others:
+    if queue.access.obstacle:
+        notes.append(f"A preview only. {queue.access.obstacle}")
+    elif scope.others:
         notes.append(f"A preview only: {printable(str(scope.me))} may not change other owners' jobs.")
     if scope.owner and not planned.decisions:
-        theirs = all_of(f"JobStatus == {HELD}", f"!({owned_by(scope.owner)})", scope.anyones)
+        theirs = all_of(f"JobStatus == {HELD}", f"!({belonging_to(scope.user)})", scope.anyones)
         if held := queue.count(theirs)[HELD]:
             notes.append(f"Other owners have {plural(held, 'held job')}; dry-run -allusers shows them.")
     return notes + (queue.caveats or about_unseen_slots(planned.decisions))

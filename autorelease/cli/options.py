@@ -15,7 +15,7 @@ from autorelease.condor.schedd import Schedd
 from autorelease.core.policy import Policy
 from autorelease.core.remedy import Where
 from autorelease.core.resource import RESOURCES
-from autorelease.errors import BadInput, CondorError
+from autorelease.errors import DEBUG, BadInput, CondorError
 from autorelease.units import parse_cap, parse_duration, parse_size, printable, size
 
 Command = Callable[..., Any]
@@ -115,11 +115,20 @@ def parse_factor(text: str) -> Fraction:
 
 seconds = parsed_by(lambda text: parse_duration(text, "s"), "TIME")
 
-policy = click.option(
-    "--policy",
-    metavar="FILE",
-    help="The policy. Else $AUTORELEASE_POLICY, ~/.config/autorelease/policy.toml, "
-    "/etc/autorelease/policy.toml, or the built-in one.",
+policy = together(
+    click.option(
+        "--policy",
+        metavar="FILE",
+        help="The policy. Else $AUTORELEASE_POLICY, ~/.config/autorelease/policy.toml, "
+        "/etc/autorelease/policy.toml, or the built-in one.",
+    ),
+    click.option(
+        "--debug",
+        is_flag=True,
+        expose_value=False,
+        callback=lambda _context, _option, wanted: DEBUG.set(wanted),
+        help="Show the traceback of any error, and work in one process: no timeout, and no shield against a bad job.",
+    ),
 )
 policy_values = together(
     policy,

@@ -17,7 +17,7 @@ from autorelease.condor.selection import Selection, refuse_others, refuse_unknow
 from autorelease.core.decision import Decision, Reason
 from autorelease.core.holds import host_of
 from autorelease.core.policy import Policy
-from autorelease.errors import CondorError, MayOnlyRead, TimedOut
+from autorelease.errors import DEBUG, Bug, CannotWrite, CondorError, TimedOut
 from autorelease.units import duration, plural
 
 
@@ -32,6 +32,7 @@ class Told:
     decisions: list[Decision] = field(default_factory=list)  # only for a person who is watching
     notes: list[str] = field(default_factory=list)
     remaining: Remaining | None = None
+    cannot_write: bool = False  # the schedd lets this user do no part of a pass
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,15 @@ class Passes:
             sheet.catch_up()
             timed_out = f"Timed out after {duration(self.timeout)}, {sheet.activity}."
             return Told(problems=[f"{timed_out} The time went: {sheet.account()}. What was written stays done."])
-        except CondorError as error:
-            return Told(problems=[str(error)])
+        except (CondorError, Bug) as error:
+            if DEBUG.get():
+                raise
+            return Told(problems=[str(error)], cannot_write=isinstance(error, CannotWrite))
 
     def in_the_child(self, policy: Policy, sheet: Timesheet, is_first: bool) -> Told:
         schedd = Schedd(self.setup.name, self.setup.pool, sheet.doing)
+        if schedd.access.obstacle:
+            raise CannotWrite(schedd.access.obstacle)
         scope, reader = resolve(self.selection, schedd), Reader(schedd, policy, survey.ATTRIBUTES)
         refuse_others(scope)
         if is_first and self.count_remaining:
@@ -83,8 +88,7 @@ class Passes:
         told.problems += filter(None, [self.log.stderr.failure])
         if self.as_json:
             told.problems += print_json(done, summary, [*notes.about_plan(done), *told.notes], told.problems)
-        answers_queries = not done.cut_short_by or isinstance(done.cut_short_by, MayOnlyRead)
-        if self.count_remaining and answers_queries:
+        if self.count_remaining and not done.cut_short_by:
             try:
                 told.remaining = remaining(reader, scope, done.decisions)
             except CondorError as error:  # the news of what was done must still get out

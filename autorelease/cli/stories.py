@@ -9,6 +9,7 @@ from autorelease.agent.survey import survey
 from autorelease.cli import notes, output, screen
 from autorelease.cli.options import Setup
 from autorelease.condor import classads, jobs
+from autorelease.condor.access import owner_of
 from autorelease.condor.classads import Ad
 from autorelease.condor.constraints import all_of
 from autorelease.condor.history import MOST_RECORDS, NAMES, read_pasts
@@ -69,7 +70,7 @@ def decision_for(job: Job, reader: Reader, scope: Scope) -> Decision | None:
     queue = reader.queue
     if job.status not in (IDLE, HELD):
         return None
-    everyones = Scope(owner=scope.me if scope.me == job.owner else None)
+    everyones = Scope(user=scope.me if scope.me and owner_of(scope.me) == job.owner else None)
     is_busy = (
         job.status == HELD
         and queue.count(all_of(f"JobStatus == {HELD}", everyones.constraint))[HELD] > reader.policy.max_releases
@@ -93,7 +94,7 @@ def tell_of_job(reader: Reader, scope: Scope, ad: Ad, story: Story, as_json: boo
         job, more = facts.past.job, figures_of(facts)
         explain.explain(facts, decision, story)
         story.add("Note", *about_its_host(reader, job))
-    if decision and scope.me not in (None, job.owner):
+    if decision and scope.me and owner_of(scope.me) != job.owner:
         story.add("Note", f"Only a pass by {job.owner} or by a queue superuser acts on this job.")
     if job.status in (IDLE, HELD):
         story.add("Note", *reader.queue.caveats)

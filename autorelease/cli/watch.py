@@ -117,6 +117,8 @@ class Watch:
                 self.passes.log.events.error("pass_failed", error=" ".join(told.problems))
             if self.policy.notify and told.given_up:  # beside the next pass
                 multiprocessing.get_context("fork").Process(target=self.notify, args=[told]).start()
+            if told.cannot_write and self.passes.count_remaining:
+                return NEED_A_PERSON
             if told.remaining and (status := self.verdict(told.remaining)) is not None:
                 return status
             time.sleep(self.pause)

@@ -48,6 +48,14 @@ def from_old(text: str) -> str:
     return source(ad, "a")
 
 
+def from_new(text: str) -> str:
+    """An expression in the new syntax, as the library writes it; empty if it does not parse."""
+    try:
+        return repr(classad2.ExprTree(text))
+    except classad2.ClassAdException:
+        return ""
+
+
 def checked(text: object) -> str:
     """An expression that a person typed, on one line. Raises ValueError with the likely fix."""
     if not isinstance(text, str):

@@ -30,6 +30,11 @@ def maybe_killed(policy: Policy) -> str:
     return one_of("HoldReasonCode ?: LastHoldReasonCode", sorted(codes))
 
 
+def belonging_to(user: str | None) -> str:
+    """A job belongs to its User, and one Owner can be several of those: alice@here and alice@there."""
+    return "" if user is None else f"User =?= {quoted(user)}"
+
+
 def owned_by(owner: str | None) -> str:
     return "" if owner is None else f"Owner =?= {quoted(owner)}"
 

@@ -16,9 +16,10 @@ import re
 import resource
 import select
 import signal
+import tempfile
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from autorelease.condor import classads
@@ -26,8 +27,8 @@ from autorelease.condor.classads import Ad
 from autorelease.condor.expressions import STRING
 from autorelease.core.decision import Reason
 from autorelease.core.turns import grouped
-from autorelease.errors import CondorError
-from autorelease.units import divide_up, printable
+from autorelease.errors import DEBUG, CondorError, describe_bug
+from autorelease.units import divide_up
 
 T = TypeVar("T")
 Lines = deque[deque[int]]  # of indexes of ads
@@ -43,6 +44,7 @@ PR_SET_PDEATHSIG = 1
 class Skip(NamedTuple):
     reason: Reason
     why: str
+    bug: str = ""  # the traceback, if the fault is ours
 
 
 OUT_OF_TIME = Skip(Reason.OUT_OF_TIME, "the pass ran short of time before it came to this job")
@@ -56,6 +58,8 @@ def evaluate_each(
 
     `seconds_each` is processor time, so a busy machine makes no job unreadable. `until` is by time.monotonic().
     """
+    if DEBUG.get():
+        return [caught(lambda index: work(ads[index]), index) for index in range(len(ads))]
     results: list[T | Skip] = [OUT_OF_TIME] * len(ads)
     strikes: Counter[str] = Counter()
 
@@ -111,7 +115,7 @@ class Child:
         self.current = memoryview(mmap.mmap(-1, 8)).cast("q")
         self.current[0] = NO_JOB
         self.lines = lines
-        self.output = open(os.memfd_create("results"), "w+b")  # noqa: SIM115  Unlike a pipe, it is never full.
+        self.output = tempfile.TemporaryFile()  # noqa: SIM115  Unlike a pipe, it is never full.
         self.ended, alive = os.pipe()
         self.pid = os.fork()
         if not self.pid:
@@ -163,8 +167,15 @@ class Child:
 def caught(work: Callable[[int], T], index: int) -> T | Skip:
     try:
         return work(index)
+    except (MemoryError, RecursionError):
+        return Skip(Reason.UNREADABLE, "evaluating its expressions takes too much memory")
     except Exception as error:
-        return Skip(Reason.UNREADABLE, f"evaluating its expressions fails with {printable(repr(error))[:200]}")
+        return Skip(Reason.INTERNAL_ERROR, "autorelease has a bug that this job brings out", describe_bug(error))
+
+
+def first_bug(results: Iterable[object]) -> str:
+    """The traceback of the first result that a bug of ours caused; empty if none did."""
+    return next((result.bug for result in results if isinstance(result, Skip) and result.bug), "")
 
 
 def die_with_parent() -> None:

@@ -12,6 +12,7 @@ TOKEN = re.compile(rf"{STRING}|=\?=|&&|\|\||[?(\[{{}}\])]")
 CALL = re.compile(rf"{STRING}|(\w+)\s*\(")
 CLOCK = re.compile(rf"({STRING})|\b(?:time|currenttime)\s*\(\s*\)", re.IGNORECASE)
 OWN_ATTRIBUTE = re.compile(rf"{STRING}|(?<![\w.])(?:MY\.)?(\w+)\b(?!\s*=[^=?!])", re.IGNORECASE)  # read, not set
+SCOPED_NAME = re.compile(rf"{STRING}|(?<![\w.])(?:(MY|SCHEDD|TARGET|JOB)\.)?([A-Za-z_]\w*)\b(?!\s*\()", re.IGNORECASE)
 MAX_DEPTH = 20
 
 # The functions that give the same result here as in a daemon. Not among them: random, userHome, userMap, and
@@ -89,6 +90,22 @@ def with_values(text: str, values: Mapping[str, int]) -> str:
     """With numbers in place of these attributes, so that a schedd can try it on jobs as if they had them."""
     by_name = {name.lower(): str(number) for name, number in values.items()}
     return OWN_ATTRIBUTE.sub(lambda match: by_name.get((match[1] or "").lower(), match[0]), text)
+
+
+def seen_from_the_job(schedd_ad: Ad, text: str, depth: int = 0) -> str:
+    """Rewrite an expression of the schedd's ad, whose target is a job, so that the job's ad alone evaluates it."""
+
+    def rewritten(match: re.Match[str]) -> str:
+        scope, name = (match[1] or "").upper(), match[2]
+        if not name:  # it is a string
+            return match[0]
+        if scope in ("TARGET", "JOB"):
+            return name
+        if depth < MAX_DEPTH and (definition := classads.source(schedd_ad, name)):
+            return f"({seen_from_the_job(schedd_ad, definition, depth + 1)})"
+        return "undefined" if scope else name
+
+    return SCOPED_NAME.sub(rewritten, text)
 
 
 def at_time(ad: Ad, text: str, when: int) -> tuple[str, dict[str, object]]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from autorelease.condor import classads, jobs, pasts
 from autorelease.condor.classads import Ad
 from autorelease.condor.constraints import all_of, any_of, maybe_killed
-from autorelease.condor.contain import evaluate_each
+from autorelease.condor.contain import evaluate_each, first_bug
 from autorelease.condor.queue import Queue
 from autorelease.core.groups import Learned, learn_from
 from autorelease.core.job import COMPLETED, HELD, IDLE, RUNNING, Group
@@ -17,6 +17,7 @@ from autorelease.core.past import Past, kills_of, last_kill
 from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY
 from autorelease.core.turns import grouped
+from autorelease.errors import Bug
 from autorelease.units import WEEK
 
 SEARCHED_FOR_KILLS = 1000  # records, where the killed jobs may all have left the queue
@@ -91,6 +92,8 @@ def with_idle_jobs(queue: Queue, scope: str) -> dict[int, bool]:
 
 def read_pasts(ads: list[Ad]) -> list[Past]:
     results = evaluate_each(ads, lambda ad: pasts.read_past(ad, jobs.read_job(ad)))
+    if bug := first_bug(results):
+        raise Bug(bug)
     return [result for result in results if isinstance(result, Past)]
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol, TypeVar
 
+from autorelease.condor.access import Access
 from autorelease.condor.classads import Ad
 from autorelease.core.probe import Site
 
@@ -52,8 +53,8 @@ class Queue(Protocol):
 
     def site(self) -> Site: ...
 
-    def owner(self) -> str | None:
-        """Whose jobs this user may change: None for everyone's."""
+    @property
+    def access(self) -> Access: ...
 
     def slots(self, constraint: str, names: list[str]) -> list[Ad]: ...
 

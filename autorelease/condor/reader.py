@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from autorelease.condor import classads, jobs, whatif
 from autorelease.condor.classads import Ad
 from autorelease.condor.constraints import with_ids
-from autorelease.condor.contain import OUT_OF_TIME, Skip, evaluate_each
+from autorelease.condor.contain import OUT_OF_TIME, Skip, evaluate_each, first_bug
 from autorelease.condor.queue import PAGE, WHOLE_PAGE, Queue
 from autorelease.condor.slots import Slots
 from autorelease.condor.whatif import AdProbe, NotRead, Surroundings
@@ -38,11 +38,12 @@ class Reader:
     def __init__(self, queue: Queue, policy: Policy, extra_names: Iterable[str] = ()) -> None:
         self.queue, self.policy, self.extra_names = queue, policy, list(extra_names)
         self.slots = Slots(queue.slots)
+        self.bug = ""  # the first of ours that a job brought out
 
     @property
     def problems(self) -> list[str]:
         """What could not be read. The jobs that depend on it wait."""
-        return [problem for problem in (self.queue.site().problem, self.slots.problem) if problem]
+        return [problem for problem in (self.queue.site().problem, self.slots.problem, self.bug) if problem]
 
     def under(self, policy: Policy) -> "Reader":
         """The same queue and slots, with another policy."""
@@ -141,7 +142,9 @@ class Reader:
             except NotRead as not_read:
                 return not_read
 
-        return evaluate_each(ads, attempt, seconds_each=1 + len(self.slots.slots) / SLOTS_A_SECOND, until=until)
+        results = evaluate_each(ads, attempt, seconds_each=1 + len(self.slots.slots) / SLOTS_A_SECOND, until=until)
+        self.bug = self.bug or first_bug(results)
+        return results
 
 
 def interleaved(wanted: list[Job]) -> list[Job]:

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from autorelease.condor import classads, jobs
+from autorelease.condor.access import Access
 from autorelease.condor.adfiles import AdFile, Attributes, literal, projected, words_in
 from autorelease.condor.classads import Ad
 from autorelease.condor.constraints import all_of
@@ -17,7 +18,7 @@ from autorelease.condor.contain import Skip, evaluate_each
 from autorelease.condor.queue import PAGE, History, in_pages
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED
 from autorelease.core.probe import Site
-from autorelease.errors import BadInput
+from autorelease.errors import BadInput, Bug
 from autorelease.units import plural, printable
 
 ADVICE = "Save the queue with condor_q -allusers -long > FILE, or the history with condor_history -long > FILE."
@@ -37,6 +38,7 @@ class SavedQueue:
         self.saved_at = self.newest = 0
         self.oldest: int | None = None  # of the finished jobs
         self.left_out: dict[str, str] = {}
+        self.access = Access(is_superuser=True)
         try:
             self.read(path, max_mb)
         except OSError as error:
@@ -113,9 +115,6 @@ class SavedQueue:
     def site(self) -> Site:
         return Site()
 
-    def owner(self) -> None:
-        return None
-
     def slots(self, constraint: str, names: list[str]) -> list[Ad]:
         return []
 
@@ -157,6 +156,8 @@ class SavedQueue:
             ads = [self.parsed(attributes, names) for attributes in page]
             verdicts = evaluate_each(ads, lambda ad: classads.is_true(ad, text))
             for attributes, ad, verdict in zip(page, ads, verdicts, strict=True):
+                if isinstance(verdict, Skip) and verdict.bug:
+                    raise Bug(verdict.bug)
                 if isinstance(verdict, Skip):
                     self.left_out[jobs.identify(ad).id] = verdict.why
                 elif verdict:

@@ -1,142 +1,111 @@
-"""A live schedd and its collector: query, edit, release.
+"""A live schedd and its collector: query, edit, release."""
 
-A call can block for minutes with the GIL held, and only killing the process ends it: see agent/deadline.py.
-"""
-
-import contextlib
-import os
-import pwd
 import random
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, TypeVar
 
-import tenacity
-
-from autorelease.condor import bindings, classads, site
+from autorelease.condor import access, bindings, classads, site
+from autorelease.condor.access import Access, Superusers, owner_of
 from autorelease.condor.classads import Ad
-from autorelease.condor.constraints import all_of, share_of_jobs
+from autorelease.condor.connection import Connection, Doing
+from autorelease.condor.constraints import all_of, belonging_to, quoted, share_of_jobs
 from autorelease.condor.queue import PAGE, History, in_pages
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING
 from autorelease.core.probe import Site
-from autorelease.errors import CondorError, MayOnlyRead, Refused
+from autorelease.errors import CannotWrite, CondorError, Refused
 from autorelease.units import divide_up, printable
 
 T = TypeVar("T")
-Doing = Callable[[str], AbstractContextManager[None]]
 MOST_REMOTE_RECORDS = 25_000  # they come all at once, at about 4 KB each
 STATUS_NAMES = {IDLE: "Idle", REMOVED: "Removed", COMPLETED: "Completed", HELD: "Held"}
 
 
 class Schedd:
-    """A Queue that also takes writes. Each call is made inside `doing`, which is told what it waits on."""
+    """A Queue that also takes writes."""
 
     def __init__(self, name: str | None, pool: str | None, doing: Doing = lambda _: nullcontext()) -> None:
-        self.wanted, self.pool, self.doing = name, pool, doing
-        self.condor = bindings.import_bindings(configured=True)
-        self.name = printable(name or "")
-        self.collector = f"the collector {printable(pool or self.condor.param.get('COLLECTOR_HOST', ''))}".strip()
-        self.location: Ad = None
+        self.connection = Connection(name, pool, doing)
+        self.condor, self.ask = self.connection.condor, self.connection.ask_schedd
         self.now = int(time.time())
         self.caveats: list[str] = []
         self.left_out: dict[str, str] = {}
         self.saved_from: str | None = None
 
     @property
+    def name(self) -> str:
+        return self.connection.name
+
+    @property
     def title(self) -> str:
         return f"Schedd {self.name}"
 
-    def locate(self) -> Ad:
-        """Looked up again after any failure: a restarted schedd may have a new address."""
-        if self.location is None:
-            kind, collector = self.condor.DaemonType.Schedd, self.condor.Collector(self.pool)
-            if self.wanted or self.pool:
-                schedds = self.call(self.collector, lambda: collector.locateAll(kind))
-                self.location = self.choose({classads.string(ad, "Name"): ad for ad in schedds})
-            else:
-                with self.doing(f"waiting on {self.collector}, to find the local schedd"):  # with no address file
-                    self.location = collector.locate(kind)
-            self.name = classads.string(self.location, "Name")
-        return self.location
-
-    def choose(self, schedds: dict[str, Ad]) -> Ad:
-        wanted = (self.wanted or "").lower()
-        names = [name for name in schedds if name.lower() == wanted]
-        names = names or [name for name in schedds if not wanted or name.lower().startswith(f"{wanted}.")]
-        if len(names) != 1:
-            problem = f"no schedd called {self.name}" if wanted and not names else f"{len(names)} schedds"
-            known = f" Give --name one of: {', '.join(sorted(names or schedds)[:20])}." if schedds else ""
-            raise CondorError(f"There is no one schedd to use: {self.collector} knows {problem}.{known}")
-        return schedds[names[0]]
-
-    def call(self, daemon: str, attempt: Callable[[], T]) -> T:
-        """Retry failed connections. A failure may follow the commit, so only guarded writes are safe here."""
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(self.condor.HTCondorException),
-            wait=tenacity.wait_random_exponential(multiplier=0.5, max=2),
-            stop=tenacity.stop_after_attempt(4) | tenacity.stop_after_delay(15),
-            reraise=True,
-        )
-        try:
-            with self.doing(f"waiting on {daemon}"):
-                return retrying(attempt)
-        except self.condor.HTCondorException as error:
-            raise CondorError(
-                f"Cannot reach {daemon}: {printable(str(error)).rstrip('.')}. "
-                "Check that it is running, and that condor_q and condor_status work from here."
-            ) from None
-
-    def ask(self, request: Callable[[Any], T], purpose: str = "") -> T:
-        def attempt() -> T:
-            try:
-                schedd = self.condor.Schedd(self.locate())
-                with self.doing(f"waiting on the schedd {self.name}{purpose}"):
-                    return request(schedd)
-            except self.condor.HTCondorException:
-                self.location = None
-                if os.environ.get("CONDOR_CONFIG") == os.devnull and not self.pool:
-                    raise bindings.no_configuration() from None
-                raise
-
-        return self.call(f"the schedd {self.name}" if self.name else "the local schedd", attempt)
-
     def settings(self, read: Callable[[site.Settings], T]) -> T:
-        return self.ask(lambda _: read(site.Settings(self.condor.RemoteParam(self.location))))
+        return self.ask(lambda _: read(site.Settings(self.condor.RemoteParam(self.connection.location))))
 
     def site(self) -> Site:
         return self._site_and_superusers[0]
 
     @cached_property
-    def _site_and_superusers(self) -> tuple[Site, set[str]]:
-        def read(settings: site.Settings) -> tuple[Site, set[str]]:
-            if maps := site.user_map_settings(settings):
-                bindings.configure(self.condor, maps)
-            return site.read_site(settings, has_user_maps=maps is not None), site.superusers(settings)
+    def _site_and_superusers(self) -> tuple[Site, Superusers]:
+        def own_ad() -> Ad:
+            return self.condor.Collector(self.connection.location).query(self.condor.AdType.Schedd)[0]
+
+        def read(settings: site.Settings) -> tuple[Site, Superusers, dict[str, str] | None]:
+            maps = site.user_map_settings(settings)
+            return site.read_site(settings, own_ad, maps is not None), access.read_superusers(settings), maps
 
         try:
-            return self.settings(read)
+            found, superusers, maps = self.settings(read)
         except CondorError as error:
             self.count("false")  # raises in turn if the schedd is down
-            return Site(problem=f"The schedd's settings could not be read. {error}"), {"root", "condor"}
+            return Site(problem=f"The schedd's settings could not be read. {error}"), Superusers()
+        if maps:
+            bindings.configure(self.condor, maps)
+        return found, superusers
 
     @cached_property
-    def user(self) -> str:
-        """Who the schedd takes us for. The 24.0 bindings cannot ask, nor can someone who may only read."""
-        with contextlib.suppress(AttributeError, KeyError, self.condor.HTCondorException):
-            with bindings.authenticating(self.condor), self.doing(f"waiting on the schedd {self.name}"):
-                name = str(self.condor.ping(self.locate(), "WRITE")["MyRemoteUserName"])
-            if not name.endswith("@unmapped"):
-                return name
-        with contextlib.suppress(KeyError):
-            return pwd.getpwuid(os.geteuid()).pw_name
-        return str(os.geteuid())
+    def access(self) -> Access:
+        user = self.connection.ping("WRITE")
+        if user is None:
+            self.count("false")  # raises in turn if the schedd is down, and waits for one that is starting
+            user = self.connection.ping("WRITE")
+        if user is not None:
+            return Access(user, self.is_superuser(user), self.obstacle_for(user))
+        if reader := self.connection.ping("READ"):
+            return Access(reader, self.is_superuser(reader), access.may_only_read(self.name, printable(reader)))
+        return Access(obstacle=self.connection.why_not_authenticated())
 
-    def owner(self) -> str | None:
-        superusers, name = self._site_and_superusers[1], self.user.partition("@")[0]
-        return None if {self.user, name} & superusers else name
+    def is_superuser(self, user: str) -> bool:
+        superusers = self._site_and_superusers[1]
+        return owner_of(user) in superusers.inherent or superusers.lists(user)
+
+    def needs_a_record(self, user: str) -> bool:
+        return owner_of(user) not in self._site_and_superusers[1].inherent
+
+    def obstacle_for(self, user: str) -> str:
+        """Why a user who has WRITE access can still not change the jobs that they mean to; empty if they can."""
+        superusers, owner = self._site_and_superusers[1], owner_of(user)
+        if not self.needs_a_record(user):
+            return ""
+        if superusers.lists(user):
+            return access.has_no_record(self.name, printable(user)) if self.has_record(user) is False else ""
+        if self.query(belonging_to(user), ["ProcId"], 1):
+            return ""
+        namesakes = [classads.string(ad, "User") for ad in self.query(f"Owner =?= {quoted(owner)}", ["User"], 1)]
+        if owner in superusers.listed:
+            namesakes.append(f"{owner}@{superusers.domain}")
+        others = [namesake for namesake in namesakes if namesake != user]  # a job may have come in between
+        return access.has_another_domain(self.name, printable(user), others[0]) if others else ""
+
+    def has_record(self, user: str) -> bool | None:
+        """Whether the schedd has a record of this user. None if the bindings are too old to ask."""
+        if hasattr(self.condor.Schedd, "queryUserAds"):
+            return bool(self.ask(lambda schedd: schedd.queryUserAds(belonging_to(user), ["User"])))
+        return True if self.query(belonging_to(user), ["ProcId"], 1) else None
 
     def query(self, constraint: str, names: list[str], limit: int = -1, option: str = "Default") -> list[Ad]:
         opts = self.condor.QueryOpt[option]
@@ -205,8 +174,8 @@ class Schedd:
         return History(iter([ads]), int(oldest) if oldest.isdigit() else None, limit)
 
     def slots(self, constraint: str, names: list[str]) -> list[Ad]:
-        collector, kind = self.condor.Collector(self.pool), self.condor.AdType.Startd
-        return self.call(self.collector, lambda: list(collector.query(kind, constraint, names)))
+        kind = self.condor.AdType.Startd
+        return self.connection.ask_collector(lambda collector: list(collector.query(kind, constraint, names)))
 
     def edit(self, guard: str, name: str, value: str) -> int:
         """Set an attribute on the jobs that meet the guard, in one atomic step, and return how many."""
@@ -238,7 +207,4 @@ class Schedd:
             raise
         except CondorError:
             self.count("false")  # raises in turn if the schedd is down
-            raise MayOnlyRead(
-                f"The schedd {self.name} answers queries but refused to let {printable(self.user)} write. Check "
-                "its ALLOW_WRITE, and that this process shares its /tmp, which FS authentication uses."
-            ) from None
+            raise CannotWrite(access.may_only_read(self.name, printable(str(self.access.user)))) from None

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from autorelease.condor import classads, jobs
-from autorelease.condor.constraints import all_of, any_of, one_of, owned_by, quoted
+from autorelease.condor.access import owner_of
+from autorelease.condor.constraints import all_of, any_of, belonging_to, one_of, owned_by, quoted
 from autorelease.condor.queue import Queue
 from autorelease.core.job import Job
 from autorelease.errors import BadInput, CondorError
 from autorelease.units import printable
 
 JOB_IDS = re.compile(r"([0-9]{1,9})(?:\.([0-9]{1,9})(?:-([0-9]{1,9}))?)?")
-OWNER = re.compile(r"(?![0-9.,-]+$)\w[\w.$-]*(@[\w.-]+)?")
+OWNER = re.compile(r"(?![0-9.,-]+$)\w[\w.$-]*(@[\w.-]+){0,2}")
 SCHEDULER_UNIVERSE = 7
 SAMPLE = 2000
 NAMES = ["ClusterId", "ProcId", "Owner", "JobStatus", "User"]
@@ -28,7 +29,7 @@ class Word(NamedTuple):
 
     def names(self, job: Job, user: str) -> bool:
         if self.cluster is None:
-            return self.text == (user if "@" in self.text else job.owner)
+            return self.text in (job.owner, user)
         return job.cluster == self.cluster and (self.procs is None or job.proc in self.procs)
 
 
@@ -44,14 +45,18 @@ class Scope:
     """A selection, as it applies to one queue."""
 
     anyones: str = "true"  # a constraint
-    owner: str | None = None  # whose jobs it is further limited to
+    user: str | None = None  # whose jobs it is further limited to
     me: str | None = None  # whose jobs this user may change; None for everyone's
     others: tuple[str, ...] = ()  # the words that name jobs of other owners
     unmatched: tuple[str, ...] = ()  # the words that name no job in the queue
 
     @property
     def constraint(self) -> str:
-        return all_of(owned_by(self.owner), self.anyones)
+        return all_of(belonging_to(self.user), self.anyones)
+
+    @property
+    def owner(self) -> str | None:
+        return None if self.user is None else owner_of(self.user)
 
 
 def parse_selection(words: Sequence[str], constraints: Sequence[str] = (), all_users: bool = False) -> Selection:
@@ -78,14 +83,14 @@ def resolve(selection: Selection, queue: Queue) -> Scope:
 
     With no word, an ordinary user's selection is limited to their own jobs.
     """
-    me, words = queue.owner(), selection.words
+    me, words = queue.access.limited_to, selection.words
     others = ["-allusers"] if selection.all_users and me else []
     if not words:
         return Scope(all_of(*selection.constraints), None if others else me, me, tuple(others))
-    owners = owners_named(words, queue)
+    owners = users_named(words, queue)
     dags = dags_named(words, owners, queue)
-    others += [word.text for word, owner in owners.items() if me not in (None, owner)]
-    others += [word.text for word in words if word.cluster is None and me not in (None, word.text.partition("@")[0])]
+    if me:
+        others += [word.text for word in words if names_another_user(word, owners.get(word, me), me)]
     named = any_of(naming(words), *(all_of(one_of("DAGManJobId", ids), owned_by(who)) for who, ids in dags.items()))
     unmatched = [word.text for word in words if word not in owners]
     if unmatched and None in dags:
@@ -96,12 +101,20 @@ def resolve(selection: Selection, queue: Queue) -> Scope:
     return Scope(constraint, None if others else me, me, tuple(dict.fromkeys(others)), tuple(unmatched))
 
 
+def names_another_user(word: Word, user_of_its_jobs: str, me: str) -> bool:
+    if word.cluster is None:
+        return word.text not in (me, owner_of(me))
+    return user_of_its_jobs != me
+
+
 def naming(words: Sequence[Word]) -> str:
     listed: dict[str, list[object]] = {}
     ranges = []
     for word in words:
         if word.cluster is None:
-            listed.setdefault("User" if "@" in word.text else "Owner", []).append(quoted(word.text))
+            listed.setdefault("Owner", []).append(quoted(word.text))
+            if "@" in word.text:  # it may be a Unix name, or one with HTCondor's domain
+                listed.setdefault("User", []).append(quoted(word.text))
         elif word.procs is None:
             listed.setdefault("ClusterId", []).append(word.cluster)
         elif len(word.procs) == 1:
@@ -112,13 +125,13 @@ def naming(words: Sequence[Word]) -> str:
     return any_of(*(one_of(key, items) for key, items in listed.items()), in_a_range)
 
 
-def owners_named(words: Sequence[Word], queue: Queue) -> dict[Word, str]:
-    """For each word that names a queued job, the owner of one such job."""
+def users_named(words: Sequence[Word], queue: Queue) -> dict[Word, str]:
+    """For each word that names a queued job, the user of one such job."""
     owners: dict[Word, str] = {}
     while waiting := [word for word in words if word not in owners]:
         ads = queue.query(naming(waiting), NAMES, SAMPLE)
         sample = [(jobs.identify(ad), classads.source(ad, "User").strip('"')) for ad in ads]
-        named = {word: job.owner for job, user in sample for word in waiting if word.names(job, user)}
+        named = {word: user for job, user in sample for word in waiting if word.names(job, user)}
         owners |= named
         if len(ads) < SAMPLE or not named:
             break

@@ -1,12 +1,12 @@
 """The schedd's own settings, as far as they bear on a raise."""
 
-import contextlib
 import os
-import pwd
 import re
+from collections.abc import Callable
 from typing import Any
 
-from autorelease.condor import classads
+from autorelease.condor import classads, expressions
+from autorelease.condor.classads import Ad
 from autorelease.core.probe import Site
 
 # Stands in for an expression that does not parse here, and so may be anything to a newer schedd.
@@ -18,9 +18,12 @@ class Settings:
 
     def __init__(self, remote: Any) -> None:
         self.remote, self.keys = remote, {key.upper(): key for key in remote}
+        self.local_name = remote.get("LOCALNAME") or "SCHEDD"
 
     def text(self, name: str) -> str:
-        key = self.keys.get(f"SCHEDD.{name}".upper()) or self.keys.get(name.upper())
+        """A schedd that was started with -local-name X reads X.KNOB, then SCHEDD.KNOB, then KNOB."""
+        spellings = (f"{prefix}{name}".upper() for prefix in (f"{self.local_name}.", "SCHEDD.", ""))
+        key = next((self.keys[spelling] for spelling in spellings if spelling in self.keys), None)
         text = self.remote[key].strip() if key else ""
         return "" if text == "Not defined" else text
 
@@ -43,31 +46,38 @@ class Settings:
         return tuple(filter(None, map(self.expression, names)))
 
 
-def read_site(settings: Settings, has_user_maps: bool) -> Site:
+def read_site(settings: Settings, schedd_ad: Callable[[], Ad], has_user_maps: bool) -> Site:
     limit = classads.integer(None, settings.expression("SYSTEM_MAX_RELEASES") or "-1", -1)
     return Site(
         system_max_releases=limit if limit >= 0 else None,
         release=settings.expressions("SYSTEM_PERIODIC_RELEASE"),
         hold=settings.expressions("SYSTEM_PERIODIC_HOLD"),
         remove=settings.expressions("SYSTEM_PERIODIC_REMOVE"),
-        submit_requirements=submit_requirements(settings),
+        submit_requirements=submit_requirements(settings, schedd_ad),
         has_user_maps=has_user_maps,
     )
 
 
-def submit_requirements(settings: Settings) -> tuple[tuple[str, str], ...]:
-    """The schedd evaluates them as its own ad's, with the job as the target. Here they are the job's."""
-    found = []
+def submit_requirements(settings: Settings, schedd_ad: Callable[[], Ad]) -> tuple[tuple[str, str], ...]:
+    """The name of each, and its expression as one of the job's.
+
+    Unlike other settings, they are in the new syntax. The schedd evaluates them in its own ad, with the job as the
+    target, and ignores one that does not parse.
+    """
+    texts = {}
     for name in settings.words("SUBMIT_REQUIREMENT_NAMES"):
-        text = settings.expression(f"SUBMIT_REQUIREMENT_{name}")
+        text = settings.text(f"SUBMIT_REQUIREMENT_{name}")
         if text and not settings.is_true(f"SUBMIT_REQUIREMENT_{name}_IS_WARNING"):
-            found.append((name, re.sub(r"\b(TARGET|JOB)\.", "", text, flags=re.IGNORECASE)))
-    return tuple(found)
+            texts[name] = classads.from_new(text) or UNPARSABLE
+    if not texts:
+        return ()
+    ad = schedd_ad()
+    return tuple((name, expressions.seen_from_the_job(ad, text)) for name, text in texts.items())
 
 
 def user_map_settings(settings: Settings) -> dict[str, str] | None:
     """What this process must set for userMap() to answer as in the schedd. None if a map's file is out of reach."""
-    names, wanted = settings.words("SCHEDD_CLASSAD_USER_MAP_NAMES"), {}
+    names, wanted = settings.words(f"{settings.local_name}_CLASSAD_USER_MAP_NAMES"), {}
     for name in names:
         path = settings.text(f"CLASSAD_USER_MAPFILE_{name}")
         if path and not os.access(path, os.R_OK):
@@ -77,12 +87,3 @@ def user_map_settings(settings: Settings) -> dict[str, str] | None:
     if names:
         wanted["TOOL_CLASSAD_USER_MAP_NAMES"] = " ".join([*settings.words("TOOL_CLASSAD_USER_MAP_NAMES"), *names])
     return wanted
-
-
-def superusers(settings: Settings) -> set[str]:
-    """Root and the daemons' own account are superusers whatever QUEUE_SUPER_USERS says."""
-    names = {"root", "condor", settings.text("USERNAME"), *settings.words("QUEUE_SUPER_USERS")}
-    if settings.text("USERNAME") == "root":
-        with contextlib.suppress(KeyError, ValueError):
-            names.add(pwd.getpwuid(int(settings.text("CONDOR_IDS").partition(".")[0])).pw_name)
-    return names

@@ -22,6 +22,7 @@ class Reason(StrEnum):
     SITE_UNKNOWN = auto()
     CHANGED = auto()  # or is still changing, as while its shadow exits
     REFUSED = auto()
+    INTERNAL_ERROR = auto()
     OPTED_OUT = auto()
     NOT_VANILLA = auto()
     OTHER_MANAGER = auto()
@@ -44,6 +45,7 @@ class Reason(StrEnum):
 RAISES = (Reason.RETRY, Reason.ALREADY_RAISED, Reason.SIBLINGS)
 PASSING = (
     Reason.MAX_RELEASES, Reason.OUT_OF_TIME, Reason.SLOTS_UNKNOWN, Reason.SITE_UNKNOWN, Reason.CHANGED, Reason.REFUSED,
+    Reason.INTERNAL_ERROR,
 )  # fmt: skip
 NEEDS_A_PERSON = frozenset({
     Reason.LARGEST_SLOT, Reason.MAX_MEMORY, Reason.OWNER_CAP, Reason.MAX_RETRIES, Reason.SYSTEM_MAX_RELEASES,

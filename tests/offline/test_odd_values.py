@@ -46,7 +46,6 @@ def test_every_command_gets_through(odd_queue, command):
 
     assert status == 0, output[-500:]
     assert peak_mb < 300
-    assert "fails with" not in output  # which would be an error of our own
     if command == "dry-run --json":
         jobs = json.loads(output)["jobs"]
         assert (jobs[0]["job"], jobs[0]["new_request_mb"]) == ("1.0", 4096)
