@@ -7,13 +7,13 @@ from collections import deque
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from autorelease.core.groups import Learned, as_sibling, as_siblings, mean_killed_run
 from autorelease.core.job import COMPLETED, HELD, IDLE, RUNNING, Basis, Job, Record
-from autorelease.core.learn import NEWEST, Sibling, learn
-from autorelease.core.past import Past
 from autorelease.core.policy import Policy
 from autorelease.core.probe import Room, Site
+from autorelease.core.runs import Past
 from autorelease.core.verdict import decide
+from autorelease.siblings.estimate import NEWEST, Sibling, learn
+from autorelease.siblings.evidence import Learned, as_sibling, as_siblings, mean_killed_run
 from autorelease.units import MINUTE, round_up
 
 RELEARN = 1.02  # learning again only once kills and finishes have grown by 2% keeps large groups quick

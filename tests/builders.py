@@ -5,8 +5,8 @@ import math
 from dataclasses import dataclass
 
 from autorelease.condor import classads
+from autorelease.condor.ad_probe import AdProbe, NotRead, Surroundings
 from autorelease.condor.slots import Slots
-from autorelease.condor.whatif import AdProbe, NotRead, Surroundings
 from autorelease.core.decision import Reason
 from autorelease.core.job import HELD, Basis, Job
 from autorelease.core.probe import Limit, Room, Site

@@ -7,7 +7,7 @@ import hypothesis
 import pytest
 from helpers import cannot
 
-from autorelease.condor.bindings import import_bindings
+from autorelease.condor.live.bindings import import_bindings
 from testpool import boot, daemons
 from testpool.pool import wait
 

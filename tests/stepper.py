@@ -8,7 +8,7 @@ import os
 import sys
 
 from autorelease.cli.main import main
-from autorelease.condor.schedd import Schedd
+from autorelease.condor.live.schedd import Schedd
 
 stop_at, steps, keyboard = int(sys.argv.pop(1)), itertools.count(), os.dup(0)
 

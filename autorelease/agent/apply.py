@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from autorelease.agent import guards
 from autorelease.condor import jobs
 from autorelease.condor.constraints import all_of
+from autorelease.condor.live.schedd import Schedd
 from autorelease.condor.record import record_text
-from autorelease.condor.schedd import Schedd
 from autorelease.core.decision import Change, Decision, Reason
 from autorelease.core.job import Job
 from autorelease.core.resource import Resource

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Sequence
 
 from autorelease.core.decision import Decision
-from autorelease.core.remedy import Where, command_for
+from autorelease.core.suggest import Where, command_for
 from autorelease.units import duration, printable
 
 SECONDS = 20

@@ -12,15 +12,16 @@ from typing import Any
 
 import click
 
-from autorelease.agent.survey import survey
-from autorelease.cli import notes, options, output, screen
+from autorelease.cli import options, plan_text, screen
 from autorelease.cli.logs import Log
 from autorelease.cli.options import Setup, example
 from autorelease.cli.passes import Passes
+from autorelease.commands import preview
+from autorelease.condor.live.schedd import Schedd
 from autorelease.condor.reader import Reader
-from autorelease.condor.schedd import Schedd
 from autorelease.condor.selection import parse_selection, resolve
 from autorelease.errors import DEBUG, CondorError, UserError, as_user_error
+from autorelease.survey import survey
 from autorelease.units import parse_request, plural
 
 Words = tuple[str, ...]
@@ -59,13 +60,13 @@ def dry_run(words: Words, constraint: Words, allusers: bool, as_json: bool, **sh
     queue = setup.open_queue(policy, constraint)
     reader, scope = Reader(queue, policy), resolve(selection, queue)
     planned = survey(reader, scope, lambda done, total: log.progress("Reading", done, total))
-    remarks = notes.about_preview(reader, scope, planned)
+    remarks = preview.about_preview(reader, scope, planned)
     problems = planned.problems + planned.side_problems
     if as_json:
-        output.print_json(planned.decisions, output.summary(reader, scope, planned), remarks, problems)
+        plan_text.print_json(planned.decisions, plan_text.summary(reader, scope, planned), remarks, problems)
     else:
-        other_holds = notes.other_holds_by_cause(queue, scope, planned)
-        output.print_table(screen.wrapped(output.heading(queue, policy, scope)), planned, other_holds, remarks)
+        other_holds = preview.other_holds_by_cause(queue, scope, planned)
+        plan_text.print_table(screen.wrapped(plan_text.heading(queue, policy, scope)), planned, other_holds, remarks)
     fail_on(problems)
 
 
@@ -109,7 +110,7 @@ def watch(
     **shared: Any,
 ) -> None:
     """Make passes until interrupted, rereading the policy each time."""
-    from autorelease.cli.watch import Watch
+    from autorelease.cli.watch_loop import Watch
 
     (setup, log), selection = start(shared, quiet), parse_selection(words, constraint, allusers)
     passes = Passes(setup, selection, log, timeout, metrics_file, False, log.on_terminal, until_done)
@@ -121,7 +122,7 @@ def watch(
 @options.together(options.saved, options.as_json, options.policy_values, options.schedd)
 def explain(job: str, as_json: bool, **shared: Any) -> None:
     """Tell a job's story, what comes next, and what to type."""
-    from autorelease.cli.stories import tell_story
+    from autorelease.cli.explain_text import tell_story
 
     setup, _ = start(shared)
     fail_on(tell_story(setup, job, as_json))
@@ -140,22 +141,22 @@ def report(
 
     It also says what the policy would have done about the jobs that stayed held.
     """
-    from autorelease.advice import accounts
-    from autorelease.advice.report import make_report
-    from autorelease.cli import reports
+    from autorelease.cli import report_text
+    from autorelease.commands.report import summaries
+    from autorelease.commands.report.figures import make_report
 
     (setup, _), selection = start(shared), parse_selection(words, constraint, allusers)
     since = "7d" if since is None and setup.ads is None else since
-    reports.start_of(since, 0)  # to refuse a bad one before the reading
+    report_text.start_of(since, 0)  # to refuse a bad one before the reading
     policy = setup.with_values(setup.load_policy())
-    queue = setup.open_queue(policy, [*constraint, *accounts.NAMES], reports.MAX_FILE_MB)
+    queue = setup.open_queue(policy, [*constraint, *summaries.NAMES], report_text.MAX_FILE_MB)
     scope = resolve(selection, queue)
-    made, jobs = make_report(queue, policy, scope.constraint, reports.start_of(since, queue.now))
+    made, jobs = make_report(queue, policy, scope.constraint, report_text.start_of(since, queue.now))
     if as_json:
-        print(reports.as_json(made, jobs if by_job else None))
+        print(report_text.as_json(made, jobs if by_job else None))
     else:
-        print(screen.wrapped(output.heading(queue, policy, scope)))
-        print(*reports.as_text(made, jobs if by_job else None), sep="\n")
+        print(screen.wrapped(plan_text.heading(queue, policy, scope)))
+        print(*report_text.as_text(made, jobs if by_job else None), sep="\n")
     fail_on(made.problems)
 
 
@@ -164,7 +165,7 @@ def report(
 @options.together(options.as_json, options.policy, options.schedd)
 def check(offline: bool, as_json: bool, **shared: Any) -> None:
     """Validate the policy and the connection, and change nothing."""
-    from autorelease.agent.check import check_policy, check_pool
+    from autorelease.commands.check import check_policy, check_pool
 
     setup, _ = start(shared)
     policy = setup.load_policy(offline)
@@ -205,17 +206,17 @@ def check(offline: bool, as_json: bool, **shared: Any) -> None:
 @options.policy_values
 def snippet(form: str, request: int | None, rule: str | None, fraction: float | None, **shared: Any) -> None:
     """Print lines to paste that do the same without the agent. Needs no pool."""
-    from autorelease.advice import sitesnippets, snippets
+    from autorelease.commands.snippets import site_forms, submit_forms
 
     setup, _ = start(shared)
     if form == "machine-default":
         if setup.values or rule or request is not None:
             raise click.UsageError("--form machine-default has no ladder. Its only setting is --fraction.")
-        print(*sitesnippets.machine_default_form(0.95 if fraction is None else fraction), sep="\n")
+        print(*site_forms.machine_default_form(0.95 if fraction is None else fraction), sep="\n")
     elif fraction is not None:
         raise click.UsageError("--fraction goes only with --form machine-default.")
     else:
-        print(*snippets.snippet(form, setup.with_values(setup.load_policy(offline=True)), rule, request), sep="\n")
+        print(*submit_forms.snippet(form, setup.with_values(setup.load_policy(offline=True)), rule, request), sep="\n")
 
 
 def open_closed_streams() -> None:

@@ -7,15 +7,16 @@ from typing import Any
 
 import click
 
-from autorelease.cli import policyfile
-from autorelease.condor import history, jobs, whatif
-from autorelease.condor.bindings import import_bindings, unreadable_config
+from autorelease import policy_file
+from autorelease.condor import ad_probe, jobs
+from autorelease.condor.live.bindings import import_bindings, unreadable_config
+from autorelease.condor.live.schedd import Schedd
 from autorelease.condor.queue import Queue
-from autorelease.condor.schedd import Schedd
 from autorelease.core.policy import Policy
-from autorelease.core.remedy import Where
 from autorelease.core.resource import RESOURCES
+from autorelease.core.suggest import Where
 from autorelease.errors import DEBUG, BadInput, CondorError
+from autorelease.siblings import fetch
 from autorelease.units import parse_cap, parse_duration, parse_size, printable, size
 
 Command = Callable[..., Any]
@@ -57,7 +58,7 @@ class Setup:
         is_live = self.ads is None and not offline
         unreadable = is_live and unreadable_config()
         import_bindings(configured=is_live and not unreadable)
-        policy = policyfile.load_policy(self.policy)
+        policy = policy_file.load_policy(self.policy)
         if unreadable:
             raise CondorError(f"No HTCondor configuration: CONDOR_CONFIG is {unreadable!r}, which cannot be read.")
         return policy
@@ -69,10 +70,16 @@ class Setup:
         """`texts` names the attributes that the command reads beyond those of a pass."""
         if self.ads is None:
             return Schedd(self.name, self.pool)
-        from autorelease.condor.saved import SavedQueue
+        from autorelease.condor.files.saved_queue import SavedQueue
 
-        names = [*jobs.attributes(*RESOURCES), *whatif.ATTRIBUTES, *whatif.SITE_HOLD_ATTRIBUTES, "User", "Requirements"]
-        names += history.ATTRIBUTES if policy.learns else []
+        names = [
+            *jobs.attributes(*RESOURCES),
+            *ad_probe.ATTRIBUTES,
+            *ad_probe.SITE_HOLD_ATTRIBUTES,
+            "User",
+            "Requirements",
+        ]
+        names += fetch.ATTRIBUTES if policy.learns else []
         return SavedQueue(self.ads, [*names, *texts, *(rule.match for rule in policy.rules)], max_mb)
 
 
@@ -110,7 +117,7 @@ def not_empty(text: str) -> str:
 
 
 def parse_factor(text: str) -> Fraction:
-    return policyfile.factor(float(text))
+    return policy_file.factor(float(text))
 
 
 seconds = parsed_by(lambda text: parse_duration(text, "s"), "TIME")

@@ -3,20 +3,21 @@
 import time
 from dataclasses import dataclass, field
 
-from autorelease.agent import survey
-from autorelease.agent.deadline import Timesheet, run_with_deadline
-from autorelease.agent.remaining import Remaining, remaining
-from autorelease.agent.run import Budget, run_pass
-from autorelease.cli import notes, output
-from autorelease.cli.folding import exact_ids
+from autorelease import survey
+from autorelease.agent.one_pass import Budget, run_pass
+from autorelease.agent.watch import Remaining, remaining
+from autorelease.cli import plan_text
 from autorelease.cli.logs import Log
 from autorelease.cli.options import Setup
+from autorelease.commands import preview
+from autorelease.condor.live.schedd import Schedd
 from autorelease.condor.reader import Reader
-from autorelease.condor.schedd import Schedd
 from autorelease.condor.selection import Selection, refuse_others, refuse_unknown, resolve
 from autorelease.core.decision import Decision, Reason
+from autorelease.core.folding import exact_ids
 from autorelease.core.holds import host_of
 from autorelease.core.policy import Policy
+from autorelease.deadline import Timesheet, run_with_deadline
 from autorelease.errors import DEBUG, Bug, CannotWrite, CondorError, TimedOut
 from autorelease.units import duration, plural
 
@@ -72,22 +73,22 @@ class Passes:
         done = run_pass(schedd, reader, scope, Budget(sheet.began, self.timeout), self.log.progress, tell)
         seconds = round(time.monotonic() - sheet.began, 3)
 
-        told = Told(schedd.name, output.heading(schedd, policy, scope), done.problems + done.side_problems)
+        told = Told(schedd.name, plan_text.heading(schedd, policy, scope), done.problems + done.side_problems)
         told.given_up = [decision for decision in done.decisions if decision.gives_up]
-        told.notes = notes.about_selection(schedd, scope) if is_first else []  # later, its jobs have simply ended
-        told.notes += [*self.shortage(done, sheet), *notes.about_unseen_slots(done.decisions)]
+        told.notes = preview.about_selection(schedd, scope) if is_first else []  # later, its jobs have simply ended
+        told.notes += [*self.shortage(done, sheet), *preview.about_unseen_slots(done.decisions)]
         if self.metrics_file and not done.problems:
             from autorelease.agent.metrics import write_metrics
 
             told.problems += write_metrics(self.metrics_file, done.decisions, seconds)
-        summary = output.summary(reader, scope, done)
+        summary = plan_text.summary(reader, scope, done)
         if self.for_a_person:
             told.decisions = done.decisions
         elif not done.cut_short_by:
             self.log_pass(done, {**summary, "notes": told.notes or None, "seconds": seconds})
         told.problems += filter(None, [self.log.stderr.failure])
         if self.as_json:
-            told.problems += print_json(done, summary, [*notes.about_plan(done), *told.notes], told.problems)
+            told.problems += print_json(done, summary, [*preview.about_plan(done), *told.notes], told.problems)
         if self.count_remaining and not done.cut_short_by:
             try:
                 told.remaining = remaining(reader, scope, done.decisions)
@@ -124,7 +125,7 @@ class Passes:
 
 def print_json(done: survey.Survey, summary: dict[str, object], notes: list[str], problems: list[str]) -> list[str]:
     try:
-        output.print_json(done.decisions, summary, notes, problems)
+        plan_text.print_json(done.decisions, summary, notes, problems)
     except OSError as error:
         return [f"The pass is done, but its JSON could not be written to standard output: {error.strerror}."]
     return []

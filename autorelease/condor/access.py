@@ -5,7 +5,7 @@ import grp
 import pwd
 from typing import NamedTuple
 
-from autorelease.condor.site import Settings
+from autorelease.condor.live.settings import Settings
 
 
 class Access(NamedTuple):

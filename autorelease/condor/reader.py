@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from autorelease.condor import classads, jobs, whatif
+from autorelease.condor import ad_probe, classads, jobs
+from autorelease.condor.ad_probe import AdProbe, NotRead, Surroundings
 from autorelease.condor.classads import Ad
 from autorelease.condor.constraints import with_ids
-from autorelease.condor.contain import OUT_OF_TIME, Skip, evaluate_each, first_bug
 from autorelease.condor.queue import PAGE, WHOLE_PAGE, Queue
+from autorelease.condor.sandbox import OUT_OF_TIME, Skip, evaluate_each, first_bug
 from autorelease.condor.slots import Slots
-from autorelease.condor.whatif import AdProbe, NotRead, Surroundings
 from autorelease.core.job import Job
 from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY
@@ -60,8 +60,13 @@ class Reader:
         site = self.queue.site()
         texts = [*site.release, *site.hold, *site.remove, *(text for _, text in site.submit_requirements)]
         texts += [rule.match for rule in self.policy.rules]
-        names = {*jobs.attributes(*self.policy.resources), *whatif.ATTRIBUTES, *self.slots.job_names, *self.extra_names}
-        names.update(whatif.SITE_HOLD_ATTRIBUTES if site.hold else (), classads.NAME.findall(" ".join(texts)))
+        names = {
+            *jobs.attributes(*self.policy.resources),
+            *ad_probe.ATTRIBUTES,
+            *self.slots.job_names,
+            *self.extra_names,
+        }
+        names.update(ad_probe.SITE_HOLD_ATTRIBUTES if site.hold else (), classads.NAME.findall(" ".join(texts)))
         return sorted(names)
 
     def examine(

@@ -2,12 +2,12 @@
 
 from autorelease.core.caps import room_for
 from autorelease.core.decision import Decision, Reason, Sum
-from autorelease.core.groups import Learned
 from autorelease.core.holds import BY_REQUEST, find_kill
 from autorelease.core.job import IDLE, Basis, Job
 from autorelease.core.plan import approve, not_ours, noting_a_stop, rule_for
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.probe import Probe, Site
+from autorelease.siblings.evidence import Learned
 from autorelease.units import MINUTE, STEP_MB, round_up, size
 
 # A pool of glideins starts a large machine only once a job waits for one.

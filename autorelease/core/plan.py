@@ -2,12 +2,12 @@
 
 from autorelease.core.caps import NO_SLOT, policy_cap, room_for, slot_cap, submit_cap
 from autorelease.core.decision import NEEDS_A_PERSON, Cap, Change, Decision, Reason
-from autorelease.core.groups import Learned
 from autorelease.core.holds import Kill
 from autorelease.core.job import VANILLA, Basis, Job, Record
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.probe import Probe, Site
 from autorelease.core.sizing import has_a_retry_left, sum_for_retry
+from autorelease.siblings.evidence import Learned
 from autorelease.units import MINUTE, duration, round_down, round_up, size
 
 Verdict = tuple[Reason, str]

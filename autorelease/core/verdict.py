@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from autorelease.core.decision import Decision
-from autorelease.core.groups import Learned
 from autorelease.core.holds import Kill, find_kill, outgrown_slot
 from autorelease.core.idle import decide_idle
 from autorelease.core.job import HELD, Job
@@ -11,6 +10,7 @@ from autorelease.core.plan import decide_kill
 from autorelease.core.policy import Policy
 from autorelease.core.probe import Probe, Site
 from autorelease.core.resource import MEMORY
+from autorelease.siblings.evidence import Learned
 from autorelease.units import size
 
 View = tuple[Job, Probe]  # of one job, for one resource

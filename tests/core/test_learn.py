@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from strategies import rules
 
-from autorelease.core.groups import Learned, learn_from
 from autorelease.core.idle import decide_idle
 from autorelease.core.job import COMPLETED, HELD, IDLE, RUNNING, Basis, Job, Record
-from autorelease.core.learn import Lesson, Sibling, learn
-from autorelease.core.past import Need, Past
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.probe import Site
+from autorelease.core.runs import Need, Past
 from autorelease.core.sizing import ladder
+from autorelease.siblings.estimate import Lesson, Sibling, learn
+from autorelease.siblings.evidence import Learned, learn_from
 from autorelease.units import round_up
 from testpool.pool import kernel_message
 

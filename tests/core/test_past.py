@@ -4,7 +4,7 @@ import pytest
 from builders import killed
 
 from autorelease.core.job import COMPLETED, REMOVED, RUNNING, Job, Record
-from autorelease.core.past import Past, kills_of, last_kill, need_of, seconds_lost
+from autorelease.core.runs import Past, kills_of, last_kill, need_of, seconds_lost
 
 
 def done(seconds, rss_mb, image_mb=0, slot_mb=1024, killed_at_mb=0, **more):

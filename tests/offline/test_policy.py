@@ -8,10 +8,10 @@ from fractions import Fraction
 import pytest
 from helpers import ROOT
 
-from autorelease.cli import policyfile
-from autorelease.cli.policyfile import load_policy, parse_policy, reload_policy
+from autorelease import policy_file
 from autorelease.core.policy import MemoryHold, Policy, Rule
 from autorelease.errors import BadInput
+from autorelease.policy_file import load_policy, parse_policy, reload_policy
 from autorelease.units import parse_duration, parse_size
 
 FORMAT_1 = ROOT / "tests/data/policy-format-1.toml"
@@ -111,7 +111,7 @@ def test_where_the_policy_is_found(tmp_path, monkeypatch):
     option, variable, home, etc = paths = [tmp_path / name for name in "abcd"]
     for path in paths:
         path.write_text("")
-    monkeypatch.setattr(policyfile, "USUAL_PLACES", (str(home), str(etc)))
+    monkeypatch.setattr(policy_file, "USUAL_PLACES", (str(home), str(etc)))
     monkeypatch.setenv("AUTORELEASE_POLICY", str(variable))
     assert load_policy(str(option)).path == str(option)
     assert load_policy(None).path == str(variable)

@@ -9,7 +9,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from strategies import rules, sizes
 
-from autorelease.advice import snippets
+from autorelease.commands.snippets import submit_forms
 from autorelease.condor import classads
 from autorelease.core.holds import find_kill
 from autorelease.core.policy import Policy, Rule
@@ -48,7 +48,7 @@ def transformed(text, request_mb):
 
 
 def text_of(form, rule, first=None):
-    return "\n".join(snippets.snippet(form, Policy(rule), None, first))
+    return "\n".join(submit_forms.snippet(form, Policy(rule), None, first))
 
 
 @settings(max_examples=150)

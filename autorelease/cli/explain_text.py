@@ -3,24 +3,25 @@
 import json
 from collections import Counter
 
-from autorelease.advice import explain
-from autorelease.advice.explain import STATES, Facts, Story
-from autorelease.agent.survey import survey
-from autorelease.cli import notes, output, screen
+from autorelease.cli import plan_text, screen
 from autorelease.cli.options import Setup
+from autorelease.commands import preview
+from autorelease.commands.explain import one_job
+from autorelease.commands.explain.one_job import STATES, Facts, Story
 from autorelease.condor import classads, jobs
 from autorelease.condor.access import owner_of
 from autorelease.condor.classads import Ad
 from autorelease.condor.constraints import all_of
-from autorelease.condor.history import MOST_RECORDS, NAMES, read_pasts
 from autorelease.condor.queue import Queue
 from autorelease.condor.reader import Reader
 from autorelease.condor.selection import JOB_IDS, SCHEDULER_UNIVERSE, Scope, Word, naming, parse_selection, resolve
 from autorelease.core.decision import NEEDS_A_PERSON, Decision
 from autorelease.core.holds import OUT_OF_RESOURCES, host_of, low_sample_mb, suspect_hosts
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, Job
-from autorelease.core.past import Past, kills_of, last_kill, peak_of
+from autorelease.core.runs import Past, kills_of, last_kill, peak_of
 from autorelease.errors import BadInput
+from autorelease.siblings.fetch import MOST_RECORDS, NAMES, read_pasts
+from autorelease.survey import survey
 from autorelease.units import plural
 
 NO_DECISION = dict.fromkeys(["action", "reason", "rule", "killed_at_mb", "new_request_mb", "why"])
@@ -31,7 +32,7 @@ def tell_story(setup: Setup, text: str, as_json: bool) -> list[str]:
     if not JOB_IDS.fullmatch(text):
         raise BadInput(f"{text!r} is not a job (12.0), a range of jobs (12.0-9), a cluster or a DAG (12).")
     selection, policy = parse_selection([text]), setup.with_values(setup.load_policy())
-    queue = setup.open_queue(policy, explain.ATTRIBUTES)
+    queue = setup.open_queue(policy, one_job.ATTRIBUTES)
     where = setup.where._replace(name=setup.where.name or queue.saved_from)
     reader, scope, story = Reader(queue, policy), resolve(selection, queue), Story(where, queue.now)
     ads = find(reader, scope, selection.words[0])
@@ -84,15 +85,15 @@ def tell_of_job(reader: Reader, scope: Scope, ad: Ad, story: Story, as_json: boo
     decision = decision_for(job, reader, scope)
     if job.status in (IDLE, HELD):
         reader.load_slots()
-    examined = reader.examine_ads([ad], lambda probe: explain.gather(probe, reader.policy, decision, story.now))
+    examined = reader.examine_ads([ad], lambda probe: one_job.gather(probe, reader.policy, decision, story.now))
     more: dict[str, object] = {}
     for _, skip in examined.skipped:
         decision = Decision(job, reader.policy.default, None, skip.reason, skip.why)
         story.add("Job", f"{job.id} of {job.owner}, {STATES.get(job.status, 'running')}")
-        explain.tell_decision(story, decision)
+        one_job.tell_decision(story, decision)
     for facts in examined.results:
         job, more = facts.past.job, figures_of(facts)
-        explain.explain(facts, decision, story)
+        one_job.explain(facts, decision, story)
         story.add("Note", *about_its_host(reader, job))
     if decision and scope.me and owner_of(scope.me) != job.owner:
         story.add("Note", f"Only a pass by {job.owner} or by a queue superuser acts on this job.")
@@ -157,9 +158,9 @@ def tell_of_many(reader: Reader, scope: Scope, text: str, sample: Ad, story: Sto
         show(story, True, {"job": text, "states": states, "jobs": [one.fields() for one in planned.decisions]})
         return
     title = "\n".join(screen.labelled(story.lines))
-    other_holds = notes.other_holds_by_cause(queue, Scope(nodes), planned)
+    other_holds = preview.other_holds_by_cause(queue, Scope(nodes), planned)
     if planned.decisions or other_holds:
-        output.print_table(title, planned, other_holds, [*notes.about_plan(planned), *queue.caveats])
+        plan_text.print_table(title, planned, other_holds, [*preview.about_plan(planned), *queue.caveats])
     else:
         print(title, *map(screen.wrapped, queue.caveats), sep="\n")
     print(f"\nType  {story.command}")

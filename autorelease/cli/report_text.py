@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterator
 from datetime import datetime
 
-from autorelease.advice.accounts import Account
-from autorelease.advice.report import OverRequest, Report, Row, Totals
 from autorelease.cli import screen
+from autorelease.commands.report.figures import OverRequest, Report, Row, Totals
+from autorelease.commands.report.summaries import Account
 from autorelease.errors import BadInput
 from autorelease.units import divide_up, parse_duration, plural, size
 

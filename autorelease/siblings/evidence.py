@@ -5,10 +5,10 @@ from statistics import fmean
 from typing import NamedTuple
 
 from autorelease.core.job import RUNNING, Job
-from autorelease.core.learn import Lesson, Sibling, learn
-from autorelease.core.past import Past, kills_of, last_kill, need_of, seconds_lost
 from autorelease.core.policy import MemoryHold, Policy, Rule
+from autorelease.core.runs import Past, kills_of, last_kill, need_of, seconds_lost
 from autorelease.core.sizing import grow
+from autorelease.siblings.estimate import Lesson, Sibling, learn
 from autorelease.units import round_up, size
 
 

@@ -5,8 +5,8 @@ from autorelease.condor.classads import Ad, integer, number
 from autorelease.condor.jobs import megabytes
 from autorelease.core.holds import OUT_OF_RESOURCES, find_kill
 from autorelease.core.job import HELD, Job
-from autorelease.core.past import Past
 from autorelease.core.resource import DISK, MEMORY
+from autorelease.core.runs import Past
 
 ATTRIBUTES = """
     ExitCode ExitBySignal ExitSignal LastJobStatus NumJobStarts LastRemoteWallClockTime RemoteWallClockTime RequestCpus

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
-from autorelease.advice import pitfalls
-from autorelease.condor import classads, pasts
-from autorelease.condor.whatif import AdProbe
+from autorelease.commands.explain import pitfalls
+from autorelease.condor import classads, job_runs
+from autorelease.condor.ad_probe import AdProbe
 from autorelease.core.decision import Decision, Reason
 from autorelease.core.holds import (
     BY_A_PERSON,
@@ -19,17 +19,17 @@ from autorelease.core.holds import (
     names_resource,
 )
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING, Basis, Job
-from autorelease.core.past import Past, kills_of, last_kill, need_of, peak_of
 from autorelease.core.plan import rule_for, size_by_hand
 from autorelease.core.policy import Policy, Rule
-from autorelease.core.remedy import Where, command_for
 from autorelease.core.resource import DISK, MEMORY, RESOURCES, Resource
+from autorelease.core.runs import Past, kills_of, last_kill, need_of, peak_of
 from autorelease.core.sizing import grow, times
+from autorelease.core.suggest import Where, command_for
 from autorelease.core.verdict import decide
 from autorelease.units import LARGEST_MB, MINUTE, duration, plural, size
 
 ATTRIBUTES = [
-    *pasts.ATTRIBUTES,
+    *job_runs.ATTRIBUTES,
     *pitfalls.ATTRIBUTES,
     "RemoveReason",
     "VacateReasonCode",
@@ -65,7 +65,7 @@ def gather(first_probe: AdProbe, policy: Policy, decision: Decision | None, now:
     would_be = None
     if job.resource == DISK and job.status == HELD and not decision:
         would_be = decide([for_disk], policy.with_values(raise_disk=True), probe.around.site, now)
-    past = pasts.read_past(ad, job)
+    past = job_runs.read_past(ad, job)
     kill = last_kill(past, policy.memory_holds)
     room = probe.room(1, LARGEST_MB) if job.status in (IDLE, HELD) else None
     largest_mb = room.mb if room else 0

@@ -7,16 +7,13 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TypeVar
 
-from autorelease.agent.deadline import run_with_deadline
 from autorelease.condor import classads
+from autorelease.condor.ad_probe import AdProbe
 from autorelease.condor.constraints import all_of, any_of, belonging_to, maybe_killed
-from autorelease.condor.history import by_group, find_lessons, members
 from autorelease.condor.queue import PAGE
 from autorelease.condor.reader import Examined, Progress, Reader
 from autorelease.condor.selection import Scope
-from autorelease.condor.whatif import AdProbe
 from autorelease.core.decision import Decision
-from autorelease.core.groups import Learned
 from autorelease.core.holds import suspect_hosts
 from autorelease.core.idle import WORTH_LOWERING
 from autorelease.core.job import HELD, IDLE, Basis, Group
@@ -24,7 +21,10 @@ from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY, Resource
 from autorelease.core.turns import grouped, within_max_releases
 from autorelease.core.verdict import decide
+from autorelease.deadline import run_with_deadline
 from autorelease.errors import Bug, CondorError, TimedOut
+from autorelease.siblings.evidence import Learned
+from autorelease.siblings.fetch import by_group, find_lessons, members
 from autorelease.units import DAY, duration
 
 T = TypeVar("T")

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from autorelease.advice.climbing import CLIMBING, RELEASE, REQUEST
-from autorelease.advice.sitesnippets import site_form, site_native_form
+from autorelease.commands.snippets.ladder_expressions import CLIMBING, RELEASE, REQUEST
+from autorelease.commands.snippets.site_forms import site_form, site_native_form
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.sizing import ladder
 from autorelease.errors import BadInput

@@ -11,8 +11,8 @@ import os
 import re
 from collections.abc import Iterator
 
-from autorelease.condor.adfiles import CHUNK, Attributes, from_lines, literal, long_ads, projected
 from autorelease.condor.classads import Ad
+from autorelease.condor.files.ad_files import CHUNK, Attributes, from_lines, literal, long_ads, projected
 
 ROTATED = re.compile(r"\.\d{8}T\d{6}")
 

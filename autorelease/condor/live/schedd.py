@@ -8,11 +8,13 @@ from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, TypeVar
 
-from autorelease.condor import access, bindings, classads, site
+from autorelease.condor import access, classads
 from autorelease.condor.access import Access, Superusers, owner_of
 from autorelease.condor.classads import Ad
-from autorelease.condor.connection import Connection, Doing
 from autorelease.condor.constraints import all_of, belonging_to, quoted, share_of_jobs
+from autorelease.condor.live import bindings
+from autorelease.condor.live import settings as settings_of
+from autorelease.condor.live.connection import Connection, Doing
 from autorelease.condor.queue import PAGE, History, in_pages
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING
 from autorelease.core.probe import Site
@@ -43,8 +45,8 @@ class Schedd:
     def title(self) -> str:
         return f"Schedd {self.name}"
 
-    def settings(self, read: Callable[[site.Settings], T]) -> T:
-        return self.ask(lambda _: read(site.Settings(self.condor.RemoteParam(self.connection.location))))
+    def settings(self, read: Callable[[settings_of.Settings], T]) -> T:
+        return self.ask(lambda _: read(settings_of.Settings(self.condor.RemoteParam(self.connection.location))))
 
     def site(self) -> Site:
         return self._site_and_superusers[0]
@@ -54,9 +56,9 @@ class Schedd:
         def own_ad() -> Ad:
             return self.condor.Collector(self.connection.location).query(self.condor.AdType.Schedd)[0]
 
-        def read(settings: site.Settings) -> tuple[Site, Superusers, dict[str, str] | None]:
-            maps = site.user_map_settings(settings)
-            return site.read_site(settings, own_ad, maps is not None), access.read_superusers(settings), maps
+        def read(settings: settings_of.Settings) -> tuple[Site, Superusers, dict[str, str] | None]:
+            maps = settings_of.user_map_settings(settings)
+            return settings_of.read_site(settings, own_ad, maps is not None), access.read_superusers(settings), maps
 
         try:
             found, superusers, maps = self.settings(read)
@@ -153,15 +155,15 @@ class Schedd:
         return self.ask(attempt, " for its history")
 
     def history_since(self, since: int, constraint: str, names: list[str]) -> History:
-        from autorelease.condor import historyfiles  # which a pass does without
+        from autorelease.condor.files import history_files
 
         newest = self.history("true", ["GlobalJobId"], 1)
         if not newest:
             return History(iter(()), None)
         path = self.settings(lambda settings: settings.text("HISTORY"))
-        if files := historyfiles.files_of(path, classads.source(newest[0], "GlobalJobId")):
+        if files := history_files.files_of(path, classads.source(newest[0], "GlobalJobId")):
             return History(
-                in_pages(historyfiles.ads_since(files, names, since, self.left_out)), historyfiles.begins(files)
+                in_pages(history_files.ads_since(files, names, since, self.left_out)), history_files.begins(files)
             )
         ads = self.history(all_of(f"EnteredCurrentStatus >= {since}", constraint), names, MOST_REMOTE_RECORDS)
         if len(ads) < MOST_REMOTE_RECORDS and self.history(f"EnteredCurrentStatus < {since}", ["ClusterId"], 1):

@@ -5,15 +5,16 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 
-from autorelease.agent.survey import Survey
-from autorelease.cli import folding, screen
+from autorelease.cli import screen
 from autorelease.condor.queue import Queue
 from autorelease.condor.reader import Reader
 from autorelease.condor.selection import Scope
+from autorelease.core import folding
 from autorelease.core.decision import Decision
 from autorelease.core.job import HELD
 from autorelease.core.policy import Policy
 from autorelease.core.resource import DISK, MEMORY, RESOURCES
+from autorelease.survey import Survey
 from autorelease.units import plural, printable
 
 ACTIONS_IN_ORDER = ("raise", "lower", "wait", "leave")

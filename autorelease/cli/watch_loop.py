@@ -6,13 +6,14 @@ import sys
 import time
 from collections import Counter
 
-from autorelease.agent.remaining import Remaining
-from autorelease.cli import folding, screen
+from autorelease.agent.watch import Remaining
+from autorelease.cli import screen
 from autorelease.cli.passes import Passes, Told
-from autorelease.cli.policyfile import reload_policy
+from autorelease.core import folding
 from autorelease.core.decision import NEEDS_A_PERSON, PASSING, Decision
 from autorelease.core.policy import Policy
 from autorelease.errors import BadInput
+from autorelease.policy_file import reload_policy
 from autorelease.units import DAY, duration, plural
 
 ALL_DONE, NEED_A_PERSON = 0, 3

@@ -6,25 +6,25 @@ The history is costly, so it is not read at all until there may be such a group,
 from collections import Counter
 from collections.abc import Iterable
 
-from autorelease.condor import classads, jobs, pasts
+from autorelease.condor import classads, job_runs, jobs
 from autorelease.condor.classads import Ad
 from autorelease.condor.constraints import all_of, any_of, maybe_killed
-from autorelease.condor.contain import evaluate_each, first_bug
 from autorelease.condor.queue import Queue
-from autorelease.core.groups import Learned, learn_from
+from autorelease.condor.sandbox import evaluate_each, first_bug
 from autorelease.core.job import COMPLETED, HELD, IDLE, RUNNING, Group
-from autorelease.core.past import Past, kills_of, last_kill
 from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY
+from autorelease.core.runs import Past, kills_of, last_kill
 from autorelease.core.turns import grouped
 from autorelease.errors import Bug
+from autorelease.siblings.evidence import Learned, learn_from
 from autorelease.units import WEEK
 
 SEARCHED_FOR_KILLS = 1000  # records, where the killed jobs may all have left the queue
 MOST_RECORDS = 10_000
 MOST_QUEUED = 5000
 SUBMITTED = "(JobMaterializeNextProcId ?: TotalSubmitProcs)"
-NAMES = [*jobs.attributes(MEMORY), *pasts.ATTRIBUTES]
+NAMES = [*jobs.attributes(MEMORY), *job_runs.ATTRIBUTES]
 ATTRIBUTES = [*NAMES, *classads.NAME.findall(SUBMITTED)]  # of jobs, that finding lessons reads
 
 
@@ -91,7 +91,7 @@ def with_idle_jobs(queue: Queue, scope: str) -> dict[int, bool]:
 
 
 def read_pasts(ads: list[Ad]) -> list[Past]:
-    results = evaluate_each(ads, lambda ad: pasts.read_past(ad, jobs.read_job(ad)))
+    results = evaluate_each(ads, lambda ad: job_runs.read_past(ad, jobs.read_job(ad)))
     if bug := first_bug(results):
         raise Bug(bug)
     return [result for result in results if isinstance(result, Past)]

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from autorelease.condor.ad_probe import AdProbe
 from autorelease.condor.constraints import all_of
 from autorelease.condor.reader import Reader
 from autorelease.condor.selection import SCHEDULER_UNIVERSE, Scope
-from autorelease.condor.whatif import AdProbe
 from autorelease.core.decision import PASSING, Decision, Reason
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED
 

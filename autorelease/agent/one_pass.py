@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from autorelease.agent.apply import apply
-from autorelease.agent.survey import Survey, survey
+from autorelease.condor.live.schedd import Schedd
 from autorelease.condor.reader import Reader
-from autorelease.condor.schedd import Schedd
 from autorelease.condor.selection import Scope
 from autorelease.core.decision import Decision, Reason
 from autorelease.errors import CondorError
+from autorelease.survey import Survey, survey
 from autorelease.units import plural
 
 SECONDS_TO_TELL_OF_A_JOB = 2e-5  # in the summary, JSON and metrics

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 from autorelease.condor import classads, expressions
 from autorelease.condor.constraints import all_of
+from autorelease.condor.live.schedd import Schedd
+from autorelease.condor.live.settings import UNPARSABLE, Settings
 from autorelease.condor.reader import Reader
-from autorelease.condor.schedd import Schedd
-from autorelease.condor.site import UNPARSABLE, Settings
 from autorelease.core.holds import OUT_OF_RESOURCES
 from autorelease.core.job import HELD, VANILLA
 from autorelease.core.policy import Policy, Rule

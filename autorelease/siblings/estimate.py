@@ -12,7 +12,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
-from autorelease.core.past import Need
+from autorelease.core.runs import Need
 from autorelease.units import plural, round_up, size
 
 SIZES_PER_DOUBLING = 16

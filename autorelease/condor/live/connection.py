@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 
 import tenacity
 
-from autorelease.condor import bindings, classads, older_daemons
+from autorelease.condor import classads
 from autorelease.condor.classads import Ad
+from autorelease.condor.live import bindings, older_daemons
 from autorelease.errors import CondorError
 from autorelease.units import printable
 

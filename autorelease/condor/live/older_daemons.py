@@ -12,7 +12,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from autorelease.condor import bindings
+from autorelease.condor.live import bindings
 
 WITHOUT_THE_CHECK = {"SEC_FS_ENFORCE_CHANNEL_BINDING": "false"}
 FIXED_IN = {(24, 0): (24, 0, 22), (24, 12): (24, 12, 22), (25, 0): (25, 0, 12)}

@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator
 
 from autorelease.condor import classads, jobs
 from autorelease.condor.access import Access
-from autorelease.condor.adfiles import AdFile, Attributes, literal, projected, words_in
 from autorelease.condor.classads import Ad
 from autorelease.condor.constraints import all_of
-from autorelease.condor.contain import Skip, evaluate_each
+from autorelease.condor.files.ad_files import AdFile, Attributes, literal, projected, words_in
 from autorelease.condor.queue import PAGE, History, in_pages
+from autorelease.condor.sandbox import Skip, evaluate_each
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED
 from autorelease.core.probe import Site
 from autorelease.errors import BadInput, Bug

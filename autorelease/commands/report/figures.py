@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from statistics import fmean
 
-from autorelease.advice.accounts import Account, Accounts, Trouble
+from autorelease.commands.report.summaries import Account, Accounts, Trouble
 from autorelease.condor.queue import Queue
 from autorelease.core.decision import RAISES, Reason
-from autorelease.core.learn import NEWEST, Sibling, learn, part_lost_to_a_kill
-from autorelease.core.past import Need
 from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY
+from autorelease.core.runs import Need
 from autorelease.core.sizing import grow
 from autorelease.errors import CondorError
+from autorelease.siblings.estimate import NEWEST, Sibling, learn, part_lost_to_a_kill
 from autorelease.units import HOUR, LARGEST_MB, STEP_MB, divide_up
 
 COVERED = 95  # percent of jobs that the suggested request would have fitted

@@ -3,18 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from autorelease.agent.survey import Survey, survey
-from autorelease.cli.folding import exact_ids
 from autorelease.condor import classads, jobs
 from autorelease.condor.constraints import all_of, belonging_to
-from autorelease.condor.history import members
 from autorelease.condor.queue import Queue
 from autorelease.condor.reader import Reader
 from autorelease.condor.selection import Scope
 from autorelease.core.decision import Decision, Reason
+from autorelease.core.folding import exact_ids
 from autorelease.core.holds import OUT_OF_RESOURCES
 from autorelease.core.job import HELD, IDLE, Basis
 from autorelease.core.resource import MEMORY
+from autorelease.siblings.fetch import members
+from autorelease.survey import Survey, survey
 from autorelease.units import plural, printable
 
 SEVERAL_KILLS = 3

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable
 
-from autorelease.advice.climbing import CLIMBING, RELEASE, REQUEST
+from autorelease.commands.snippets.ladder_expressions import CLIMBING, RELEASE, REQUEST
 from autorelease.condor.jobs import WANTED
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.sizing import ladder

@@ -15,7 +15,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import IO, NoReturn, TypeVar
 
-from autorelease.condor.contain import die_with_parent
+from autorelease.condor.sandbox import die_with_parent
 from autorelease.errors import DEBUG, CondorError, TimedOut, as_user_error
 
 T = TypeVar("T")

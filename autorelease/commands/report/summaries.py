@@ -5,17 +5,20 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from autorelease.condor import classads, jobs, pasts, whatif
+from autorelease.condor import ad_probe, classads, job_runs, jobs
+from autorelease.condor.ad_probe import HOLD, AdProbe, Surroundings
 from autorelease.condor.classads import Ad
 from autorelease.condor.constraints import all_of, any_of, maybe_killed
-from autorelease.condor.contain import Skip, evaluate_each, first_bug
 from autorelease.condor.queue import History, Queue
+from autorelease.condor.sandbox import Skip, evaluate_each, first_bug
 from autorelease.condor.slots import Slots
-from autorelease.condor.whatif import HOLD, AdProbe, Surroundings
 from autorelease.core.decision import Reason
 from autorelease.core.holds import Kill
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, Job
-from autorelease.core.past import (
+from autorelease.core.policy import Policy
+from autorelease.core.probe import Site
+from autorelease.core.resource import MEMORY, RESOURCES, Resource
+from autorelease.core.runs import (
     Need,
     Past,
     ended_in_its_last_hold,
@@ -25,14 +28,11 @@ from autorelease.core.past import (
     peak_of,
     seconds_lost,
 )
-from autorelease.core.policy import Policy
-from autorelease.core.probe import Site
-from autorelease.core.resource import MEMORY, RESOURCES, Resource
 from autorelease.core.verdict import decide
 from autorelease.units import HOUR
 
 FINISHED = f"JobStatus == {COMPLETED} || JobStatus == {REMOVED}"
-NAMES = [*jobs.attributes(*RESOURCES), *whatif.ATTRIBUTES, *whatif.SITE_HOLD_ATTRIBUTES, *pasts.ATTRIBUTES]
+NAMES = [*jobs.attributes(*RESOURCES), *ad_probe.ATTRIBUTES, *ad_probe.SITE_HOLD_ATTRIBUTES, *job_runs.ATTRIBUTES]
 
 
 class Trouble(NamedTuple):
@@ -101,7 +101,7 @@ class Accounts:
         return [self.account_of(*view) for view in AdProbe(ad, MEMORY, self.around, True).views(self.policy.resources)]
 
     def account_of(self, job: Job, probe: AdProbe) -> Account:
-        past = pasts.read_past(probe.ad, job)
+        past = job_runs.read_past(probe.ad, job)
         kill, verdict = last_kill(past, self.policy.memory_holds), None
         if job.status != IDLE and ended_in_its_last_hold(past):
             kill, verdict = self.when_it_was_held(probe, past)

@@ -1,0 +1,1 @@
+"""What happened to a job, what happens next, and what to type."""

@@ -1,0 +1,1 @@
+"""What memory holds cost, and what to request next time."""

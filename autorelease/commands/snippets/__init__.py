@@ -1,0 +1,1 @@
+"""Lines that make HTCondor retry a job by itself, with no agent."""

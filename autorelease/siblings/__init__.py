@@ -1,0 +1,1 @@
+"""The optional learner, which sizes a job from what its siblings needed."""
