@@ -16,15 +16,15 @@ from autorelease.condor.selection import Scope
 from autorelease.core.decision import Decision
 from autorelease.core.holds import suspect_hosts
 from autorelease.core.idle import WORTH_LOWERING
-from autorelease.core.job import HELD, IDLE, Basis, Group
+from autorelease.core.job import HELD, IDLE, Group, SlotEvidence
 from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY, Resource
 from autorelease.core.turns import grouped, within_max_releases
 from autorelease.core.verdict import decide
 from autorelease.deadline import run_with_deadline
 from autorelease.errors import Bug, CondorError, TimedOut
-from autorelease.siblings.evidence import Learned
-from autorelease.siblings.fetch import by_group, find_lessons, members
+from autorelease.siblings.evidence import GroupEstimate
+from autorelease.siblings.fetch import by_group, fetch_estimates, members
 from autorelease.units import DAY, duration
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ class Survey:
     other_holds: int = 0
     unread: int = 0  # jobs that there was no time to read
     suspects: dict[str, str] = field(default_factory=dict)  # hosts that seem out of memory, and why
-    lessons: dict[Group, Learned] = field(default_factory=dict)
+    estimates: dict[Group, GroupEstimate] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)  # what could not be read, so that some jobs must wait
     cut_short_by: CondorError | None = None  # why the schedd stopped taking writes
     side_problems: list[str] = field(default_factory=list)  # what failed, and keeps no job waiting
@@ -55,7 +55,7 @@ def survey(reader: Reader, scope: Scope, progress: Progress = lambda *_: None, u
     def read(constraint: str, at_most: float) -> list[Decision]:
         total = int(at_most) if at_most <= PAGE else queue.count(constraint).total()
         examined = reader.examine(
-            constraint, total, lambda probe: decision_of(probe, reader, result.lessons), progress, until
+            constraint, total, lambda probe: decision_of(probe, reader, result.estimates), progress, until
         )
         result.unread += examined.unread
         return within_max_releases(with_the_skipped(examined, reader), policy.max_releases)
@@ -63,7 +63,7 @@ def survey(reader: Reader, scope: Scope, progress: Progress = lambda *_: None, u
     held = read(all_of(f"JobStatus == {HELD}", maybe_killed(policy), scope.constraint), counts[HELD])
     result.other_holds = max(0, counts[HELD] - len(held) - result.unread)
     result.suspects = suspect_hosts(decision.job for decision in held)
-    idle_to_read = may_learn(result.lessons, policy)
+    idle_to_read = may_learn(result.estimates, policy)
     for resource in policy.resources if counts[IDLE] else ():
         idle_to_read += maybe_stranded(reader, resource)
     idle = read(
@@ -74,15 +74,15 @@ def survey(reader: Reader, scope: Scope, progress: Progress = lambda *_: None, u
     return result
 
 
-def decision_of(probe: AdProbe, reader: Reader, lessons: dict[Group, Learned]) -> Decision | None:
+def decision_of(probe: AdProbe, reader: Reader, estimates: dict[Group, GroupEstimate]) -> Decision | None:
     views = probe.views(reader.policy.resources)
-    learned = lessons.get(views[0][0].group) if lessons else None
-    decision = decide(views, reader.policy, probe.around.site, reader.queue.now, learned)
+    learned = estimates.get(views[0][0].group) if estimates else None
+    decision = decide(views, reader.policy, probe.pool.site, reader.queue.now, learned)
     if decision is None:
         return None
     notify_user = classads.string(probe.ad, "NotifyUser") if decision.gives_up else ""
-    kill, why, worked, change = shared((decision.kill, decision.why, decision.sum, decision.change))
-    return decision._replace(kill=kill, why=why, sum=worked, change=change, notify_user=notify_user)
+    kill, why, sizing, change = shared((decision.kill, decision.why, decision.sizing, decision.change))
+    return decision._replace(kill=kill, why=why, sizing=sizing, change=change, notify_user=notify_user)
 
 
 @lru_cache(maxsize=4096)
@@ -109,7 +109,7 @@ def maybe_stranded(reader: Reader, resource: Resource) -> list[str]:
     record = resource.record
     doubts = any_of(
         f"{resource.request} > {largest}",
-        f'{record}.Basis =?= "{Basis.NO_SLOTS}" || {record}.Basis =?= "{Basis.ELSEWHERE}"',
+        f'{record}.Basis =?= "{SlotEvidence.NO_SLOTS}" || {record}.Basis =?= "{SlotEvidence.ELSEWHERE}"',
         f"{record}.GaveUp =?= (NumHolds ?: 0)",
         f"EnteredCurrentStatus < {reader.queue.now - DAY}",
     )
@@ -122,8 +122,8 @@ def learn_from_siblings(reader: Reader, scope: Scope, result: Survey, seconds: f
         return
     seconds = min(seconds, LEARNING_SECONDS)
     try:
-        result.lessons = run_with_deadline(
-            seconds, lambda: find_lessons(reader.queue, reader.policy, belonging_to(scope.user))
+        result.estimates = run_with_deadline(
+            seconds, lambda: fetch_estimates(reader.queue, reader.policy, belonging_to(scope.user))
         )
     except TimedOut:
         result.side_problems.append(f"Nothing was learned from siblings: reading them took over {duration(seconds)}.")
@@ -131,17 +131,19 @@ def learn_from_siblings(reader: Reader, scope: Scope, result: Survey, seconds: f
         result.side_problems.append(f"Nothing was learned from siblings. {error}")
 
 
-def may_learn(lessons: dict[Group, Learned], policy: Policy) -> list[str]:
+def may_learn(estimates: dict[Group, GroupEstimate], policy: Policy) -> list[str]:
     """A constraint, if any, for the idle jobs that a lesson may change. The rest are not read at every pass."""
-    if not (lessons and any(rule.raise_siblings for rule in policy.enabled_rules)):
+    if not (estimates and any(rule.raise_siblings for rule in policy.enabled_rules)):
         return []
-    by_cluster = grouped(lessons, lambda group: group.cluster)
-    firsts = {cluster: [lessons[group].lesson.first_mb for group in groups] for cluster, groups in by_cluster.items()}
+    by_cluster = grouped(estimates, lambda group: group.cluster)
+    firsts = {
+        cluster: [estimates[group].estimate.first_mb for group in groups] for cluster, groups in by_cluster.items()
+    }
 
     def first(choose: Callable[[list[int]], int]) -> str:
         return by_group({cluster: choose(sizes) for cluster, sizes in firsts.items()})
 
     too_large = f"RequestMemory > {WORTH_LOWERING} * max({{Autorelease.First, {first(min)}}})"
     our_guess = f"{still_as_raised(MEMORY)} && Autorelease.Retry == 0"
-    retried = members({group.cluster for group, learned in lessons.items() if learned.tries})
+    retried = members({group.cluster for group, learned in estimates.items() if learned.tries})
     return [all_of(members(firsts), any_of(f"RequestMemory < {first(max)}", all_of(our_guess, too_large), retried))]

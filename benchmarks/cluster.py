@@ -7,13 +7,13 @@ from collections import deque
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from autorelease.core.job import COMPLETED, HELD, IDLE, RUNNING, Basis, Job, Record
+from autorelease.core.job import COMPLETED, HELD, IDLE, RUNNING, Job, Record, SlotEvidence
 from autorelease.core.policy import Policy
-from autorelease.core.probe import Room, Site
-from autorelease.core.runs import Past
+from autorelease.core.probe import Site, SlotFit
+from autorelease.core.runs import JobRuns
 from autorelease.core.verdict import decide
 from autorelease.siblings.estimate import NEWEST, Sibling, learn
-from autorelease.siblings.evidence import Learned, as_sibling, as_siblings, mean_killed_run
+from autorelease.siblings.evidence import GroupEstimate, as_sibling, as_siblings, mean_killed_run
 from autorelease.units import MINUTE, round_up
 
 RELEARN = 1.02  # learning again only once kills and finishes have grown by 2% keeps large groups quick
@@ -35,8 +35,8 @@ class NoLimits:
     def requesting(self, mb: int) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def room(self, had_mb: int, wanted_mb: int) -> Room:
-        return Room(wanted_mb, Basis.CHECKED)
+    def fit(self, had_mb: int, wanted_mb: int) -> SlotFit:
+        return SlotFit(wanted_mb, SlotEvidence.CHECKED)
 
     def submit_limit(self, had_mb: int, wanted_mb: int) -> None:
         return None
@@ -64,10 +64,10 @@ class Cluster:
         self.released = deque[int]()
         self.running: list[tuple[float, int]] = []  # a heap, by when each run ends
         self.held: list[int] = []
-        self.begun: dict[int, Past] = {}  # the jobs that have started, and not yet succeeded
+        self.begun: dict[int, JobRuns] = {}  # the jobs that have started, and not yet succeeded
         self.succeeded = deque[Sibling]()  # newest first
         self.earlier: list[Sibling] = []
-        self.learned: Learned | None = None
+        self.learned: GroupEstimate | None = None
         self.now = self.waste = 0.0  # waste is in MB-seconds: killed runs, and memory reserved but unused
         self.kills = self.endings = self.endings_learned_from = 0
 
@@ -87,30 +87,30 @@ class Cluster:
         return self
 
     def start(self, proc: int) -> None:
-        past = self.begun.get(proc) or Past(self.fresh_job)
-        job, task = past.job, self.tasks[proc]
+        runs = self.begun.get(proc) or JobRuns(self.fresh_job)
+        job, task = runs.job, self.tasks[proc]
         job = job._replace(status=RUNNING, since=int(self.now), provisioned_mb=round_up(job.request_mb))
-        self.begun[proc] = past._replace(job=job, starts=past.starts + 1)
+        self.begun[proc] = runs._replace(job=job, starts=runs.starts + 1)
         heapq.heappush(self.running, (self.now + self.run_seconds(task, job), proc))
 
     def run_seconds(self, task: Task, job: Job) -> float:
         return task.seconds if task.peak_mb <= job.provisioned_mb else task.seconds * self.lost
 
     def end(self, proc: int) -> None:
-        past, task = self.begun.pop(proc), self.tasks[proc]
-        job, seconds = past.job, self.run_seconds(task, past.job)
-        past = past._replace(last_run_s=seconds, all_runs_s=past.all_runs_s + seconds)
+        runs, task = self.begun.pop(proc), self.tasks[proc]
+        job, seconds = runs.job, self.run_seconds(task, runs.job)
+        runs = runs._replace(last_run_s=seconds, all_runs_s=runs.all_runs_s + seconds)
         self.endings += 1
         if task.peak_mb <= job.provisioned_mb:
             self.waste += (job.provisioned_mb - task.peak_mb) * seconds
             job = job._replace(status=COMPLETED, usage_mb=math.ceil(task.peak_mb * task.reported))
-            self.succeeded.appendleft(as_sibling(past._replace(job=job)))
+            self.succeeded.appendleft(as_sibling(runs._replace(job=job)))
             return
         self.waste += job.provisioned_mb * seconds
         self.kills += 1
         message = f"Job has gone over cgroup memory limit of {job.provisioned_mb} megabytes."
         job = job._replace(status=HELD, code=34, subcode=102, message=message, num_holds=job.num_holds + 1)
-        self.begun[proc] = past._replace(job=job, was_held_last=True, stops_by_starter=job.num_holds)
+        self.begun[proc] = runs._replace(job=job, was_held_last=True, stops_by_starter=job.num_holds)
         self.held.append(proc)
 
     def make_a_pass(self) -> None:
@@ -119,8 +119,8 @@ class Cluster:
         if needs_a_lesson and self.kills and self.endings > self.endings_learned_from * RELEARN:
             newest = list(itertools.islice(self.succeeded, NEWEST))
             unfinished = as_siblings(list(self.begun.values()), (), self.now, newest, mean_killed_run(self.earlier))
-            lesson = learn([*newest, *unfinished], self.earlier, self.first_mb, rule.max_memory_mb)
-            self.learned, self.endings_learned_from = Learned(lesson, {}), self.endings
+            estimate = learn([*newest, *unfinished], self.earlier, self.first_mb, rule.max_memory_mb)
+            self.learned, self.endings_learned_from = GroupEstimate(estimate, {}), self.endings
             self.fresh_job = self.after_a_pass(self.fresh_job)
             for proc in self.released:
                 self.decide_about(proc)

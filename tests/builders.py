@@ -5,11 +5,11 @@ import math
 from dataclasses import dataclass
 
 from autorelease.condor import classads
-from autorelease.condor.ad_probe import AdProbe, NotRead, Surroundings
+from autorelease.condor.ad_probe import AdProbe, NotRead, PoolState
 from autorelease.condor.slots import Slots
 from autorelease.core.decision import Reason
-from autorelease.core.job import HELD, Basis, Job
-from autorelease.core.probe import Limit, Room, Site
+from autorelease.core.job import HELD, Job, SlotEvidence
+from autorelease.core.probe import Limit, Site, SlotFit
 from autorelease.core.resource import MEMORY
 from autorelease.core.verdict import decide
 from testpool.pool import kernel_message
@@ -39,11 +39,15 @@ class World:
     def matches(self, expression):
         return expression in self.rules
 
-    def room(self, had_mb, wanted_mb):
+    def fit(self, had_mb, wanted_mb):
         if not self.slot_mb:
-            return None if self.slot_mb is None else Room(0, Basis.NO_SLOTS)
-        basis = Basis.CHECKED if self.slot_mb >= had_mb else Basis.ELSEWHERE
-        return Room(min(wanted_mb, self.slot_mb), basis, self.slot_mb <= wanted_mb) if self.takes_it else Room(0, basis)
+            return None if self.slot_mb is None else SlotFit(0, SlotEvidence.NO_SLOTS)
+        basis = SlotEvidence.CHECKED if self.slot_mb >= had_mb else SlotEvidence.ELSEWHERE
+        return (
+            SlotFit(min(wanted_mb, self.slot_mb), basis, self.slot_mb <= wanted_mb)
+            if self.takes_it
+            else SlotFit(0, basis)
+        )
 
     def submit_limit(self, had_mb, wanted_mb):
         return self.limit if self.limit and (self.limit.mb or 0) < wanted_mb else None
@@ -91,7 +95,7 @@ def with_probe(attrs, work, slots=(), site=Site(), resource=MEMORY):  # noqa: B0
     loaded.load()
     while True:
         try:
-            return work(AdProbe(classads.parse_old(long_form(attrs)), resource, Surroundings(site, loaded, NOW), True))
+            return work(AdProbe(classads.parse_old(long_form(attrs)), resource, PoolState(site, loaded, NOW), True))
         except NotRead as more:
             loaded.load(more.slot_names)
 

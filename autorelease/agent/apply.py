@@ -96,7 +96,7 @@ def write(schedd: Schedd, batch: Batch, has_time: Callable[[], bool]) -> list[De
         if not has_time():
             dropped += [decision.unwritten(Reason.OUT_OF_TIME, "the pass ran short of time") for decision in lot]
             continue
-        ready, failed = with_the_other_raised(schedd, lot) if lot[0].also else (lot, [])
+        ready, failed = with_the_other_raised(schedd, lot) if lot[0].other_resource else (lot, [])
         recorded += write_record(schedd, ready, token) if ready else 0
         begun, dropped = begun + ready, dropped + failed
     return finish(schedd, begun, recorded, token) + dropped if begun else dropped
@@ -104,7 +104,7 @@ def write(schedd: Schedd, batch: Batch, has_time: Callable[[], bool]) -> list[De
 
 def with_the_other_raised(schedd: Schedd, lot: Lot) -> tuple[Lot, list[Decision]]:
     """For jobs that outgrew both memory and disk. Returns those whose other raise was written, and the rest."""
-    others = write(schedd, [[decision.also for decision in lot if decision.also]], lambda: True)
+    others = write(schedd, [[decision.other_resource for decision in lot if decision.other_resource]], lambda: True)
     done = {other.job.id for other in others if other.new_mb}
     failed = [one.instead(Reason.CHANGED, HAS_CHANGED) for one in lot if one.job.id not in done]
     return [decision for decision in lot if decision.job.id in done], failed
@@ -171,7 +171,7 @@ def change_of(decision: Decision) -> Change:
 
 
 def changes_of(decision: Decision) -> tuple[Change | None, Change | None]:
-    return decision.change, decision.also.change if decision.also else None
+    return decision.change, decision.other_resource.change if decision.other_resource else None
 
 
 def jobs_of(decisions: list[Decision]) -> list[Job]:

@@ -9,16 +9,16 @@ import tempfile
 from collections.abc import Sequence
 
 from autorelease.core.decision import Decision
-from autorelease.core.suggest import Where, command_for
+from autorelease.core.suggest import CommandBuilder, command_for
 from autorelease.units import duration, printable
 
 SECONDS = 20
 
 
-def notify(command: Sequence[str], schedd: str, given_up: list[Decision], where: Where) -> list[str]:
+def notify(command: Sequence[str], schedd: str, given_up: list[Decision], commands: CommandBuilder) -> list[str]:
     """What went wrong, if anything. Files stand in for pipes, which a command's own children could hold open."""
     jobs = [
-        {**decision.fields(), "notify_user": decision.notify_user or None, "command": command_for(decision, where)}
+        {**decision.fields(), "notify_user": decision.notify_user or None, "command": command_for(decision, commands)}
         for decision in given_up
     ]
     try:

@@ -6,7 +6,7 @@ from autorelease.condor.ad_probe import AdProbe
 from autorelease.condor.constraints import all_of
 from autorelease.condor.reader import Reader
 from autorelease.condor.selection import SCHEDULER_UNIVERSE, Scope
-from autorelease.core.decision import PASSING, Decision, Reason
+from autorelease.core.decision import TRANSIENT, Decision, Reason
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED
 
 SPOOLING = 16  # a hold that ends once the job's input has arrived
@@ -46,11 +46,11 @@ def remaining(reader: Reader, scope: Scope, decisions: list[Decision]) -> Remain
 
 def stays_stranded(decision: Decision) -> bool:
     """Idle above every slot, and not lowered. A job that merely could not be sized from its siblings can still run."""
-    is_stranded = decision.job.status == IDLE and not decision.sum.evidence
+    is_stranded = decision.job.status == IDLE and not decision.sizing.evidence
     return is_stranded and decision.reason in (Reason.LARGEST_SLOT, Reason.REFUSED)
 
 
 def will_move(decision: Decision) -> bool:
     if decision.reason in (Reason.REFUSED, Reason.INTERNAL_ERROR):  # a later pass will try again, to the same end
         return False
-    return bool(decision.new_mb) or decision.reason in (*PASSING, Reason.OWN_RECIPE)
+    return bool(decision.new_mb) or decision.reason in (*TRANSIENT, Reason.OWN_RECIPE)

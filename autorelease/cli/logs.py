@@ -75,8 +75,8 @@ class Log:
                 self.outcome(decision)
 
     def outcome(self, decision: Decision) -> None:
-        if decision.also:
-            self.outcome(decision.also)
+        if decision.other_resource:
+            self.outcome(decision.other_resource)
         if decision.new_mb:
             self.events.info("job_lowered" if decision.action == "lower" else "job_raised", **decision.fields())
         elif decision.reason == Reason.CHANGED:

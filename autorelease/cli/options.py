@@ -14,7 +14,7 @@ from autorelease.condor.live.schedd import Schedd
 from autorelease.condor.queue import Queue
 from autorelease.core.policy import Policy
 from autorelease.core.resource import RESOURCES
-from autorelease.core.suggest import Where
+from autorelease.core.suggest import CommandBuilder
 from autorelease.errors import DEBUG, BadInput, CondorError
 from autorelease.siblings import fetch
 from autorelease.units import parse_cap, parse_duration, parse_size, printable, size
@@ -44,12 +44,12 @@ class Setup:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
     @property
-    def where(self) -> Where:
+    def commands(self) -> CommandBuilder:
         options = ["--policy", printable(self.policy)] if self.policy else []
         for name, value in self.values.items():
             text = size(value).replace(" ", "") if value and name.endswith("_mb") else f"{float(value):.10g}"
             options += [f"--{name.removesuffix('_mb').replace('_', '-')}", text]
-        return Where(self.pool and printable(self.pool), self.name and printable(self.name), tuple(options))
+        return CommandBuilder(self.pool and printable(self.pool), self.name and printable(self.name), tuple(options))
 
     def load_policy(self, offline: bool = False) -> Policy:
         """The file's own values: see `with_values`."""

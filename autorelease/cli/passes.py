@@ -23,7 +23,7 @@ from autorelease.units import duration, plural
 
 
 @dataclass
-class Told:
+class PassResult:
     """What the child sends back."""
 
     schedd: str = ""
@@ -47,7 +47,7 @@ class Passes:
     for_a_person: bool = False  # who is told by the parent, in place of the log
     count_remaining: bool = False
 
-    def make_one(self, policy: Policy, is_first: bool = True) -> Told:
+    def make_one(self, policy: Policy, is_first: bool = True) -> PassResult:
         """Raises BadInput if no later pass could do better."""
         sheet = Timesheet()
         try:
@@ -55,13 +55,13 @@ class Passes:
         except TimedOut:
             sheet.catch_up()
             timed_out = f"Timed out after {duration(self.timeout)}, {sheet.activity}."
-            return Told(problems=[f"{timed_out} The time went: {sheet.account()}. What was written stays done."])
+            return PassResult(problems=[f"{timed_out} The time went: {sheet.account()}. What was written stays done."])
         except (CondorError, Bug) as error:
             if DEBUG.get():
                 raise
-            return Told(problems=[str(error)], cannot_write=isinstance(error, CannotWrite))
+            return PassResult(problems=[str(error)], cannot_write=isinstance(error, CannotWrite))
 
-    def in_the_child(self, policy: Policy, sheet: Timesheet, is_first: bool) -> Told:
+    def in_the_child(self, policy: Policy, sheet: Timesheet, is_first: bool) -> PassResult:
         schedd = Schedd(self.setup.name, self.setup.pool, sheet.doing)
         if schedd.access.obstacle:
             raise CannotWrite(schedd.access.obstacle)
@@ -73,7 +73,7 @@ class Passes:
         done = run_pass(schedd, reader, scope, Budget(sheet.began, self.timeout), self.log.progress, tell)
         seconds = round(time.monotonic() - sheet.began, 3)
 
-        told = Told(schedd.name, plan_text.heading(schedd, policy, scope), done.problems + done.side_problems)
+        told = PassResult(schedd.name, plan_text.heading(schedd, policy, scope), done.problems + done.side_problems)
         told.given_up = [decision for decision in done.decisions if decision.gives_up]
         told.notes = preview.about_selection(schedd, scope) if is_first else []  # later, its jobs have simply ended
         told.notes += [*self.shortage(done, sheet), *preview.about_unseen_slots(done.decisions)]
@@ -114,13 +114,13 @@ class Passes:
             events.warning("jobs_unreadable", count=len(unreadable), jobs=exact_ids(unreadable))
         events.info("pass_done", **summary)
 
-    def notify(self, policy: Policy, told: Told) -> list[str]:
+    def notify(self, policy: Policy, told: PassResult) -> list[str]:
         """What went wrong, if anything."""
         if not (policy.notify and told.given_up):
             return []
         from autorelease.agent.notify import notify
 
-        return notify(policy.notify, told.schedd, told.given_up, self.setup.where._replace(policy_options=()))
+        return notify(policy.notify, told.schedd, told.given_up, self.setup.commands._replace(policy_options=()))
 
 
 def print_json(done: survey.Survey, summary: dict[str, object], notes: list[str], problems: list[str]) -> list[str]:

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from autorelease.cli import screen
 from autorelease.commands.report.figures import OverRequest, Report, Row, Totals
-from autorelease.commands.report.summaries import Account
+from autorelease.commands.report.summaries import JobSummary
 from autorelease.errors import BadInput
 from autorelease.units import divide_up, parse_duration, plural, size
 
@@ -29,12 +29,12 @@ def start_of(since: str | None, now: int) -> int:
         raise BadInput(f"--since: {since!r} is not a length of time (30d) or a date (2026-12-01).") from None
 
 
-def as_json(report: Report, jobs: list[Account] | None) -> str:
+def as_json(report: Report, jobs: list[JobSummary] | None) -> str:
     listed = {} if jobs is None else {"jobs": list(map(job_fields, jobs))}
     return json.dumps({**dataclasses.asdict(report), **listed}, indent=2)
 
 
-def job_fields(account: Account) -> dict[str, object]:
+def job_fields(account: JobSummary) -> dict[str, object]:
     trouble = account.trouble
     assert trouble
     return {
@@ -56,7 +56,7 @@ def day(when: int, form: str = "%Y-%m-%d %H:%M") -> str:
     return time.strftime(form, time.localtime(min(max(when, 0), 2**35)))
 
 
-def as_text(report: Report, jobs: list[Account] | None) -> Iterator[str]:
+def as_text(report: Report, jobs: list[JobSummary] | None) -> Iterator[str]:
     yield screen.wrapped(coverage(report))
     if report.unreadable:
         yield screen.wrapped(f"Skipped as unreadable: {' '.join(report.unreadable[:200])}.")
@@ -189,7 +189,7 @@ def over_request_lines(over_requests: list[OverRequest]) -> Iterator[str]:
         yield f"And {plural(more, 'other program')}."
 
 
-def job_cells(account: Account) -> tuple[str, ...]:
+def job_cells(account: JobSummary) -> tuple[str, ...]:
     trouble = account.trouble
     assert trouble
     sizes = size(trouble.first_mb), size(account.request_mb), str(trouble.kills), size(trouble.peak_mb)

@@ -8,9 +8,9 @@ from collections import Counter
 
 from autorelease.agent.watch import Remaining
 from autorelease.cli import screen
-from autorelease.cli.passes import Passes, Told
+from autorelease.cli.passes import Passes, PassResult
 from autorelease.core import folding
-from autorelease.core.decision import NEEDS_A_PERSON, PASSING, Decision
+from autorelease.core.decision import NEEDS_A_PERSON, TRANSIENT, Decision
 from autorelease.core.policy import Policy
 from autorelease.errors import BadInput
 from autorelease.policy_file import reload_policy
@@ -21,7 +21,7 @@ DAG_PATIENCE_SECONDS = 20  # DAGMan looks at its nodes every 5 s, and may then s
 VERBS = {"raise": "raised", "lower": "lowered", "wait": "waits", "leave": "stays held"}
 
 
-class Person:
+class TerminalView:
     """Tells someone at a terminal of each change, once."""
 
     def __init__(self, passes: Passes) -> None:
@@ -39,14 +39,14 @@ class Person:
             (lines.replace(verb, screen.coloured(verb, action, sys.stderr), 1) if verb else lines) + "\n"
         )
 
-    def hear(self, told: Told) -> None:
+    def show(self, told: PassResult) -> None:
         if told.title and not self.welcomed:
             until = "until its jobs are done" if self.passes.count_remaining else "until Ctrl-C"
             self.say(f"Watching {until}. {told.title}.", stamped=False)
             self.welcomed = True
         self.stopped = [decision.job.id for decision in told.decisions if decision.reason in NEEDS_A_PERSON]
         lasting = {
-            (one.job.id, one.job.num_holds, one.reason): one for one in told.decisions if one.reason not in PASSING
+            (one.job.id, one.job.num_holds, one.reason): one for one in told.decisions if one.reason not in TRANSIENT
         }
         for row in folding.fold([decision for key, decision in lasting.items() if key not in self.said]):
             self.changes[row[0].action] += len(row)
@@ -66,7 +66,7 @@ class Person:
             text += " The jobs have all left the queue."
         self.say(text, stamped=False)
         if stuck:  # on one line, to be copied
-            self.passes.log.stderr.write(f"  {self.passes.setup.where.autorelease('explain', stuck[0])}\n")
+            self.passes.log.stderr.write(f"  {self.passes.setup.commands.autorelease('explain', stuck[0])}\n")
 
 
 def line_for(row: list[Decision]) -> str:
@@ -82,7 +82,7 @@ def line_for(row: list[Decision]) -> str:
 class Watch:
     def __init__(self, passes: Passes, policy: Policy, pause: float) -> None:
         self.passes, self.policy, self.pause = passes, policy, min(pause, DAY)
-        self.person = Person(passes) if passes.for_a_person else None
+        self.person = TerminalView(passes) if passes.for_a_person else None
         self.complaint = ""  # about the policy file
         self.left: Remaining | None = None
         self.left_since = 0.0
@@ -95,7 +95,7 @@ class Watch:
             for notifying in multiprocessing.active_children():
                 notifying.join()
 
-    def loop_for(self, person: Person) -> int:
+    def loop_for(self, person: TerminalView) -> int:
         signal.signal(signal.SIGINT, signal.default_int_handler)  # only the child ever blocks in the bindings
         try:
             return self.loop()
@@ -113,7 +113,7 @@ class Watch:
             told = self.passes.make_one(self.passes.setup.with_values(self.policy), is_first)
             is_first = is_first and not told.title
             if self.person:
-                self.person.hear(told)
+                self.person.show(told)
             elif told.problems:
                 self.passes.log.events.error("pass_failed", error=" ".join(told.problems))
             if self.policy.notify and told.given_up:  # beside the next pass
@@ -125,7 +125,7 @@ class Watch:
             time.sleep(self.pause)
             self.reread_policy()
 
-    def notify(self, told: Told) -> None:
+    def notify(self, told: PassResult) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         for problem in self.passes.notify(self.policy, told):
             self.complain("notify_failed", problem)

@@ -52,7 +52,7 @@ class Findings:
 
 def check_policy(policy: Policy) -> Findings:
     """What can be told without a pool."""
-    warnings = [f"Rule {rule.name}: {slip}" for rule in policy.rules for slip in slips_in(rule)]
+    warnings = [f"Rule {rule.name}: {slip}" for rule in policy.rules for slip in likely_typos(rule)]
     warnings += unreachable_rules(policy)
     if not policy.enabled_rules:
         warnings.append("No rule is enabled, so no job is ever raised.")
@@ -65,7 +65,7 @@ def names_in(rule: Rule) -> list[str]:
     return list({word.lower(): word for word in classads.NAME.findall(rule.match) if word.lower() in read}.values())
 
 
-def slips_in(rule: Rule) -> Iterator[str]:
+def likely_typos(rule: Rule) -> Iterator[str]:
     text, known = classads.from_old(rule.match), {name.lower(): name for name in COMMON_ATTRIBUTES}
     for attribute, word in UNQUOTED.findall(re.sub(expressions.STRING, '""', text)):
         if word.lower() not in ("undefined", *known):
@@ -99,7 +99,7 @@ def check_pool(schedd: Schedd, reader: Reader) -> Findings:
     if not site.problem:
         periodic = plural(len(site.release + site.hold + site.remove), "SYSTEM_PERIODIC expression")
         topics["site"] = f"{periodic} and {plural(len(site.submit_requirements), 'submit requirement')} to respect"
-        findings.warnings += [*unforeseeable(site), *hasty(site, schedd.now), *cooling_down(schedd)]
+        findings.warnings += [*unforeseeable(site), *acts_before_a_pass(site, schedd.now), *cooling_down(schedd)]
         findings.warnings += schedd.settings(lambda settings: list(defeating_settings(settings, site, policy)))
     if any(rule.check_slots for rule in policy.enabled_rules):
         largest = reader.slots.largest(MEMORY.in_slot)
@@ -174,7 +174,7 @@ def unforeseeable(site: Site) -> Iterator[str]:
                 )
 
 
-def hasty(site: Site, now: int) -> Iterator[str]:
+def acts_before_a_pass(site: Site, now: int) -> Iterator[str]:
     """Expressions that deal with a job held for memory before a pass can."""
     sample = classads.parse_old(
         f"JobStatus = 5\nJobUniverse = 5\nHoldReasonCode = 34\nHoldReasonSubCode = 102\nNumHolds = 1\n"

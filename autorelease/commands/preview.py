@@ -11,7 +11,7 @@ from autorelease.condor.selection import Scope
 from autorelease.core.decision import Decision, Reason
 from autorelease.core.folding import exact_ids
 from autorelease.core.holds import OUT_OF_RESOURCES
-from autorelease.core.job import HELD, IDLE, Basis
+from autorelease.core.job import HELD, IDLE, SlotEvidence
 from autorelease.core.resource import MEMORY
 from autorelease.siblings.fetch import members
 from autorelease.survey import Survey, survey
@@ -29,8 +29,8 @@ CAUSES = {
     **dict.fromkeys(["46", "47"], "for run time"),
 }
 UNSEEN = {
-    Basis.NO_SLOTS: "No slot is in sight, so the policy alone sizes {}.",
-    Basis.ELSEWHERE: "The slots that they ran in are not in sight, so the policy alone sizes {}.",
+    SlotEvidence.NO_SLOTS: "No slot is in sight, so the policy alone sizes {}.",
+    SlotEvidence.ELSEWHERE: "The slots that they ran in are not in sight, so the policy alone sizes {}.",
 }
 
 
@@ -44,7 +44,7 @@ def about_preview(reader: Reader, scope: Scope, planned: Survey) -> list[str]:
     elif scope.others:
         notes.append(f"A preview only: {printable(str(scope.me))} may not change other owners' jobs.")
     if scope.owner and not planned.decisions:
-        theirs = all_of(f"JobStatus == {HELD}", f"!({belonging_to(scope.user)})", scope.anyones)
+        theirs = all_of(f"JobStatus == {HELD}", f"!({belonging_to(scope.user)})", scope.any_owner)
         if held := queue.count(theirs)[HELD]:
             notes.append(f"Other owners have {plural(held, 'held job')}; dry-run -allusers shows them.")
     return notes + (queue.caveats or about_unseen_slots(planned.decisions))
@@ -61,7 +61,7 @@ def about_plan(planned: Survey) -> Iterator[str]:
 
 
 def about_unseen_slots(decisions: list[Decision]) -> list[str]:
-    unseen = Counter(decision.sum.basis for decision in decisions if decision.new_mb)
+    unseen = Counter(decision.sizing.basis for decision in decisions if decision.new_mb)
     mended = " A later pass brings down any that proves too large for the slots."
     return [text.format(plural(unseen[basis], "raise")) + mended for basis, text in UNSEEN.items() if unseen[basis]]
 

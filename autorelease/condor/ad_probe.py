@@ -15,8 +15,8 @@ from autorelease.condor.record import record_text
 from autorelease.condor.slots import Slots
 from autorelease.core.decision import Reason
 from autorelease.core.holds import STARTD, SYSTEM_POLICY
-from autorelease.core.job import HELD, IDLE, RUNNING, Basis, Job, Record
-from autorelease.core.probe import Limit, Room, Site
+from autorelease.core.job import HELD, IDLE, RUNNING, Job, Record, SlotEvidence
+from autorelease.core.probe import Limit, Site, SlotFit
 from autorelease.core.resource import RESOURCES, Resource
 from autorelease.units import MINUTE, STEP_MB
 
@@ -38,7 +38,7 @@ class NotRead(Exception):
         self.slot_names = slot_names
 
 
-class Surroundings:
+class PoolState:
     """What has been read besides the jobs. Nothing here asks a daemon."""
 
     def __init__(self, site: Site, slots: Slots, now: int) -> None:
@@ -55,7 +55,7 @@ class AdProbe:
 
     ad: Ad
     resource: Resource
-    around: Surroundings
+    pool: PoolState
     is_whole: bool  # or else the ad has only the attributes that were asked for, and those that they name
 
     def job(self) -> Job:
@@ -76,7 +76,7 @@ class AdProbe:
 
     def foreign_calls(self, text: str) -> frozenset[str]:
         """The functions that an expression comes to call, and that cannot be evaluated here."""
-        has_user_maps = self.around.site.has_user_maps
+        has_user_maps = self.pool.site.has_user_maps
         foreign: frozenset[str] = frozenset()
         for part in (text, classads.sources_read(self.ad, text)):
             self.require_whole_if_hidden(part)
@@ -97,7 +97,7 @@ class AdProbe:
         ).isdigit():
             return True
         text = f'strcat(ceiling({request}) ?: "", NumHolds ?: "", HoldReasonCode ?: "")'
-        now = self.around.now
+        now = self.pool.now
         return not self.foreign_calls(text) and self.value_at(text, now) == self.value_at(text, now + 2)
 
     def value_at(self, text: str, when: int) -> object:
@@ -108,11 +108,11 @@ class AdProbe:
     def is_true_at(self, text: str, when: int) -> bool:
         return self.value_at(f"(({text}) || false) =?= true", when) is True
 
-    def room(self, had_mb: int, wanted_mb: int) -> Room | None:
-        slots = self.around.slots
+    def fit(self, had_mb: int, wanted_mb: int) -> SlotFit | None:
+        slots = self.pool.slots
         if slots.problem or not slots.slots:
-            return None if slots.problem else Room(0, Basis.NO_SLOTS)
-        matcher = self.around.matchers[self.resource]
+            return None if slots.problem else SlotFit(0, SlotEvidence.NO_SLOTS)
+        matcher = self.pool.matchers[self.resource]
         with classads.overriding(self.ad, {self.resource.request: 1}):
             kind = matcher.kind_of(self.ad)
             if self.require_whole_if_hidden(kind):  # what it shares with other jobs cannot be told
@@ -121,13 +121,13 @@ class AdProbe:
             if question not in matcher.answers:
                 if missing := matcher.missing_names(self.ad):
                     raise NotRead(missing)
-                matcher.answers[question] = matcher.room(self.ad, had_mb, wanted_mb)
+                matcher.answers[question] = matcher.fit(self.ad, had_mb, wanted_mb)
         return matcher.answers[question]
 
     def submit_limit(self, had_mb: int, wanted_mb: int) -> Limit | None:
         """Clause by clause, since the job may no longer meet one that is about something else."""
         limit = None
-        for name, text in self.around.site.submit_requirements:
+        for name, text in self.pool.site.submit_requirements:
             for clause in expressions.parts(self.ad, text, "&&"):
                 if self.resource.request.lower() not in classads.references(self.ad, clause, own=True):
                     continue
@@ -146,7 +146,7 @@ class AdProbe:
         return bisect_left(range(wanted_mb), True, max(1, had_mb - STEP_MB + 1), key=breaks) - 1
 
     def recipe_mb(self, above_mb: int) -> int:
-        if not self.periodic("PeriodicRelease", self.around.site.release):
+        if not self.periodic("PeriodicRelease", self.pool.site.release):
             return 0
         with classads.overriding(self.ad, self.released()):
             request_mb = megabytes(self.ad, self.resource.request, self.resource.per_mb)
@@ -154,25 +154,25 @@ class AdProbe:
 
     def releases_itself(self, later: bool = True) -> bool:
         """Whether a periodic release is true now, or with `later`, will be after some delay."""
-        releases = self.periodic("PeriodicRelease", self.around.site.release)
+        releases = self.periodic("PeriodicRelease", self.pool.site.release)
         self.foreign_calls(f"{{{', '.join(releases)}}}")  # for the whole ad, if they hide what they read
         if self.any_true(releases):
             return True
-        return later and any(self.is_true_at(text, self.around.now + delay) for text in releases for delay in DELAYS)
+        return later and any(self.is_true_at(text, self.pool.now + delay) for text in releases for delay in DELAYS)
 
     def has_recipe(self) -> bool:
         request = self.resource.request
         reads = classads.references(self.ad, request, own=True) - {request.lower()}
-        return bool(reads and self.periodic("PeriodicRelease", self.around.site.release))
+        return bool(reads and self.periodic("PeriodicRelease", self.pool.site.release))
 
     def periodic_effect(self, record: Record) -> Reason | None:
-        removes = self.periodic("PeriodicRemove", self.around.site.remove)
-        holds = self.periodic("PeriodicHold", self.around.site.hold)
+        removes = self.periodic("PeriodicRemove", self.pool.site.remove)
+        holds = self.periodic("PeriodicHold", self.pool.site.hold)
         if not removes and not holds:
             return None
         edited = {
             self.resource.request: record.to_mb * self.resource.per_mb,
-            self.resource.record: classads.expression(record_text(record, "", self.around.now)),
+            self.resource.record: classads.expression(record_text(record, "", self.pool.now)),
         }
         foreign = self.foreign_calls(f"{{{', '.join([*removes, *holds])}}}")
         effects = set()
@@ -211,9 +211,9 @@ class AdProbe:
             texts = [classads.from_old(quoted[1] or quoted[2])] if quoted else []
         except ValueError:
             return None
-        if quoted and texts[0] not in self.around.site.hold and not self.is_whole:
+        if quoted and texts[0] not in self.pool.site.hold and not self.is_whole:
             raise NotRead
-        texts = texts or (list(self.around.site.hold) if job.code == SYSTEM_POLICY else [])
+        texts = texts or (list(self.pool.site.hold) if job.code == SYSTEM_POLICY else [])
         if not texts or not job.had_mb or self.foreign_calls(f"{{{', '.join(texts)}}}"):
             return None
         # Where its slot stands in for a request that has since changed, that request may have been a little less.
@@ -256,7 +256,7 @@ class AdProbe:
         return {
             "JobStatus": IDLE,
             "LastJobStatus": HELD,
-            "EnteredCurrentStatus": self.around.now,
+            "EnteredCurrentStatus": self.pool.now,
             **dict.fromkeys([*HOLD, "ReleaseReason"]),
             **{f"Last{name}": classads.lookup(self.ad, name) for name in HOLD},
         }
@@ -267,6 +267,6 @@ class AdProbe:
             "JobStatus": RUNNING,
             "LastJobStatus": IDLE,
             self.resource.provisioned: request_mb * self.resource.per_mb,
-            **dict.fromkeys(START_TIMES, self.around.now),
+            **dict.fromkeys(START_TIMES, self.pool.now),
             **{name: min(classads.integer(self.ad, f"{name} ?: 0"), 2**31) + 1 for name in START_COUNTS},
         }

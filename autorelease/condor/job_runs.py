@@ -6,7 +6,7 @@ from autorelease.condor.jobs import megabytes
 from autorelease.core.holds import OUT_OF_RESOURCES, find_kill
 from autorelease.core.job import HELD, Job
 from autorelease.core.resource import DISK, MEMORY
-from autorelease.core.runs import Past
+from autorelease.core.runs import JobRuns
 
 ATTRIBUTES = """
     ExitCode ExitBySignal ExitSignal LastJobStatus NumJobStarts LastRemoteWallClockTime RemoteWallClockTime RequestCpus
@@ -15,9 +15,9 @@ ATTRIBUTES = """
 LONGEST_SECONDS = 10**9
 
 
-def read_past(ad: Ad, job: Job) -> Past:
+def read_runs(ad: Ad, job: Job) -> JobRuns:
     all_runs_s = seconds(ad, "RemoteWallClockTime ?: 0")
-    return Past(
+    return JobRuns(
         job=job,
         exit_code=integer(ad, "ExitCode ?: 0"),
         exit_signal=integer(ad, "ExitSignal") if classads.is_true(ad, "ExitBySignal =?= true") else None,

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from autorelease.condor import classads, expressions
 from autorelease.condor.classads import Ad
 from autorelease.condor.slots import Slot, Slots
-from autorelease.core.job import Basis
-from autorelease.core.probe import Room
+from autorelease.core.job import SlotEvidence
+from autorelease.core.probe import SlotFit
 from autorelease.core.resource import RESOURCES, Resource
 from autorelease.units import LARGEST_MB
 
@@ -44,10 +44,10 @@ class Matcher:
         }
         self.by_size = sorted(slots.slots, key=self.slot_mb.__getitem__, reverse=True)
         self.matching_reads = as_list(slots.job_names)
-        self.echoed = as_list(slots.echoed_names)
-        self.answers: dict[tuple[str, int, int], Room] = {}
+        self.read_back = as_list(slots.read_back_names)
+        self.answers: dict[tuple[str, int, int], SlotFit] = {}
         self.refusals: dict[Clause, dict[str, Refusals]] = {}  # by the values that the clause reads in the job
-        self.slot_grounds: list[Clause] = []
+        self.slot_cache_keys: list[Clause] = []
         self.remembered = 0
 
     def kind_of(self, job: Ad) -> str:
@@ -60,17 +60,17 @@ class Matcher:
         custom = {name.removeprefix("request") for name in own if name.startswith("request")}
         return (classads.references(job, "Requirements", own=False) | custom) - self.names
 
-    def room(self, job: Ad, had_mb: int, wanted_mb: int) -> Room:
+    def fit(self, job: Ad, had_mb: int, wanted_mb: int) -> SlotFit:
         """This overwrites the job's request."""
         if self.remembered > MAX_REMEMBERED:
             self.forget()
         search = Search(self, job)
         best_mb, is_largest = search.largest(wanted_mb)
         in_sight = best_mb >= had_mb or search.asks_for_a_slot_of(had_mb)
-        return Room(best_mb, Basis.CHECKED if in_sight else Basis.ELSEWHERE, is_largest)
+        return SlotFit(best_mb, SlotEvidence.CHECKED if in_sight else SlotEvidence.ELSEWHERE, is_largest)
 
     def forget(self) -> None:
-        self.refusals, self.slot_grounds, self.remembered = {}, [], 0
+        self.refusals, self.slot_cache_keys, self.remembered = {}, [], 0
 
 
 class Search:
@@ -83,9 +83,9 @@ class Search:
         self.needs = [(name, classads.number(job, f"Request{name}") or 0) for name in others]
         self.clauses = [Clause(text, True) for text in expressions.parts(job, "Requirements", "&&")]
         self.known: dict[Clause, Refusals] = {}
-        for ground in (*self.clauses, *matcher.slot_grounds):
-            if ground in matcher.refusals:
-                self.refusals_on(ground)
+        for cache_key in (*self.clauses, *matcher.slot_cache_keys):
+            if cache_key in matcher.refusals:
+                self.refusals_on(cache_key)
 
     def largest(self, wanted_mb: int) -> tuple[int, bool]:
         """The most that it could request, up to `wanted_mb`, and whether that is all that its largest slot has."""
@@ -145,11 +145,11 @@ class Search:
 
     def learn(self, slot: Slot, clause: Clause, refused_mb: int) -> range:
         """Remember which sizes this clause lets through in this slot, and return them."""
-        ground = clause
+        cache_key = clause
         if not clause.is_the_jobs:  # slots word their clauses differently, but read few sets of attributes
-            ground = Clause(as_list(classads.references(slot.ad, clause.text, own=False)), False)
+            cache_key = Clause(as_list(classads.references(slot.ad, clause.text, own=False)), False)
         allowed = self.sizes_accepted(slot, clause, refused_mb)
-        refusals = self.refusals_on(ground)
+        refusals = self.refusals_on(cache_key)
         if allowed:
             refusals.except_at[slot] = overlap(allowed, refusals.except_at.get(slot, allowed))
         else:
@@ -166,16 +166,16 @@ class Search:
             return sizes[bisect_left(sizes, True, refused_mb, key=lambda mb: self.accepts(slot, clause, mb)) :]
         return NEVER
 
-    def refusals_on(self, ground: Clause) -> Refusals:
+    def refusals_on(self, cache_key: Clause) -> Refusals:
         """Those that are known for jobs that are like this one as far as `ground` can tell."""
-        if ground not in self.known:
+        if cache_key not in self.known:
             matcher = self.matcher
-            if ground not in matcher.refusals and not ground.is_the_jobs:
-                matcher.slot_grounds.append(ground)
+            if cache_key not in matcher.refusals and not cache_key.is_the_jobs:
+                matcher.slot_cache_keys.append(cache_key)
             self.job[self.resource.request] = 1
-            values = classads.sources_read(self.job, f"{{{ground.text}, {matcher.echoed}}}")
-            self.known[ground] = matcher.refusals.setdefault(ground, {}).setdefault(values, Refusals(set(), {}))
-        return self.known[ground]
+            values = classads.sources_read(self.job, f"{{{cache_key.text}, {matcher.read_back}}}")
+            self.known[cache_key] = matcher.refusals.setdefault(cache_key, {}).setdefault(values, Refusals(set(), {}))
+        return self.known[cache_key]
 
 
 def overlap(first: range, second: range) -> range:

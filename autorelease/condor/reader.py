@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from autorelease.condor import ad_probe, classads, jobs
-from autorelease.condor.ad_probe import AdProbe, NotRead, Surroundings
+from autorelease.condor.ad_probe import AdProbe, NotRead, PoolState
 from autorelease.condor.classads import Ad
 from autorelease.condor.constraints import with_ids
 from autorelease.condor.queue import PAGE, WHOLE_PAGE, Queue
@@ -139,11 +139,11 @@ class Reader:
     def evaluate(
         self, ads: list[Ad], are_whole: bool, work: Callable[[AdProbe], T | None], until: float = math.inf
     ) -> list[T | NotRead | Skip | None]:
-        around = Surroundings(self.queue.site(), self.slots, int(time.time()))  # time() is now, in a saved queue too
+        pool = PoolState(self.queue.site(), self.slots, int(time.time()))  # time() is now, in a saved queue too
 
         def attempt(ad: Ad) -> T | NotRead | None:
             try:
-                return work(AdProbe(ad, MEMORY, around, are_whole))
+                return work(AdProbe(ad, MEMORY, pool, are_whole))
             except NotRead as not_read:
                 return not_read
 

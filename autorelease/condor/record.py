@@ -2,12 +2,12 @@
 
 from autorelease.condor import classads
 from autorelease.condor.classads import Ad
-from autorelease.core.job import Basis, Record
+from autorelease.core.job import Record, SlotEvidence
 from autorelease.units import LARGEST_MB
 
 VERSION = 1
 NO_RECORD = Record()
-BASES = {basis.value: basis for basis in Basis}
+BASES = {basis.value: basis for basis in SlotEvidence}
 
 
 def is_newer(ad: Ad, attribute: str) -> bool:
@@ -30,7 +30,7 @@ def read_record(ad: Ad, attribute: str) -> Record:
         from_mb=amount("From"),
         to_mb=amount("To"),
         slot_mb=amount("Slot"),
-        basis=BASES.get(classads.string(ad, f'{attribute}.Basis ?: ""'), Basis.NOT_OURS),
+        basis=BASES.get(classads.string(ad, f'{attribute}.Basis ?: ""'), SlotEvidence.NOT_OURS),
         gave_up=hold("GaveUp"),
     )
 

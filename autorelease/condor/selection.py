@@ -44,7 +44,7 @@ class Selection:
 class Scope:
     """A selection, as it applies to one queue."""
 
-    anyones: str = "true"  # a constraint
+    any_owner: str = "true"  # a constraint
     user: str | None = None  # whose jobs it is further limited to
     me: str | None = None  # whose jobs this user may change; None for everyone's
     others: tuple[str, ...] = ()  # the words that name jobs of other owners
@@ -52,7 +52,7 @@ class Scope:
 
     @property
     def constraint(self) -> str:
-        return all_of(belonging_to(self.user), self.anyones)
+        return all_of(belonging_to(self.user), self.any_owner)
 
     @property
     def owner(self) -> str | None:
@@ -171,10 +171,10 @@ def refuse_others(scope: Scope) -> None:
 
 def refuse_unknown(scope: Scope, queue: Queue) -> None:
     """Or a mistyped id would pass for jobs that are done. Without a history, there is no telling."""
-    if not scope.unmatched or queue.query(scope.anyones, NAMES, 1):
+    if not scope.unmatched or queue.query(scope.any_owner, NAMES, 1):
         return
     try:
-        finished = queue.history(scope.anyones, NAMES, 1)
+        finished = queue.history(scope.any_owner, NAMES, 1)
     except CondorError:
         return
     if not finished:

@@ -54,7 +54,7 @@ class Slots:
         self.slots: list[Slot] = []
         self.names: set[str] = set()  # the slot attributes read so far
         self.job_names: set[str] = set()  # the job attributes that the slots read
-        self.echoed_names: set[str] = set()  # those that a job can read back, through some attribute of a slot
+        self.read_back_names: set[str] = set()  # those that a job can read back, through some attribute of a slot
         self.problem = ""  # why they could not be read
 
     def load(self, names: Iterable[str] = ()) -> None:
@@ -73,9 +73,9 @@ class Slots:
         read_by_jobs = "{" + ", ".join(sorted(self.names.difference(SLOT_SIDE))) + "}"
         for slot in self.slots:
             self.job_names |= classads.references(slot.ad, slot.test, own=False)
-            self.echoed_names |= classads.references(slot.ad, read_by_jobs, own=False) - self.names
+            self.read_back_names |= classads.references(slot.ad, read_by_jobs, own=False) - self.names
         if self.slots:  # or there is nothing to match, and Requirements is slow to fetch
-            self.job_names |= {"requirements", "requestcpus", "requestdisk", "requestmemory", *self.echoed_names}
+            self.job_names |= {"requirements", "requestcpus", "requestdisk", "requestmemory", *self.read_back_names}
 
     def largest(self, attribute: str) -> float | None:
         """The size of the largest slot, without reading the rest about any. None if there is none in sight."""

@@ -1,9 +1,9 @@
 """The most that a job may ask for: by the policy, its owner, the site and the slots."""
 
 from autorelease.core.decision import Cap, Reason
-from autorelease.core.job import Basis, Job
+from autorelease.core.job import Job, SlotEvidence
 from autorelease.core.policy import Rule
-from autorelease.core.probe import Probe, Room
+from autorelease.core.probe import Probe, SlotFit
 
 LARGEST_SLOT = "the largest slot that it matches"
 NO_SLOT = "no slot that is large enough will take it"
@@ -28,26 +28,26 @@ def submit_cap(probe: Probe, had_mb: int, wanted_mb: int) -> Cap | None:
     return Cap(0, name, Reason.CANNOT_FORESEE) if limit.mb is None else Cap(limit.mb, name, Reason.MAX_MEMORY)
 
 
-def room_for(job: Job, probe: Probe, rule: Rule, had_mb: int, wanted_mb: int) -> Room | None:
+def slot_fit(job: Job, probe: Probe, rule: Rule, had_mb: int, wanted_mb: int) -> SlotFit | None:
     """None if the collector did not answer."""
     if not rule.check_slots:
-        return Room(wanted_mb, Basis.CHECKED)
+        return SlotFit(wanted_mb, SlotEvidence.CHECKED)
     if job.flocked:  # this pool's slots say nothing about that one's
-        return Room(0, Basis.ELSEWHERE)
-    return probe.room(had_mb, wanted_mb)
+        return SlotFit(0, SlotEvidence.ELSEWHERE)
+    return probe.fit(had_mb, wanted_mb)
 
 
-def slot_cap(job: Job, room: Room, had_mb: int, wanted_mb: int) -> Cap | None:
+def slot_cap(job: Job, fit: SlotFit, had_mb: int, wanted_mb: int) -> Cap | None:
     """None if the slots are no limit to this raise.
 
     A job once capped at a 3000 MB machine must not jump to 6016 MB while that machine reboots. So when its
     machines are out of sight, the size in its record stands in for them.
     """
-    if room.basis != Basis.CHECKED:
+    if fit.basis != SlotEvidence.CHECKED:
         remembered = 0 < job.record.slot_mb <= wanted_mb and not job.flocked
         return Cap(job.record.slot_mb, LARGEST_SLOT, Reason.LARGEST_SLOT) if remembered else None
-    if room.mb < had_mb:
+    if fit.mb < had_mb:
         return Cap(had_mb, NO_SLOT, Reason.LARGEST_SLOT)
-    if room.mb < wanted_mb or room.is_largest:
-        return Cap(room.mb, LARGEST_SLOT, Reason.LARGEST_SLOT)
+    if fit.mb < wanted_mb or fit.is_largest:
+        return Cap(fit.mb, LARGEST_SLOT, Reason.LARGEST_SLOT)
     return None

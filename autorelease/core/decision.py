@@ -4,7 +4,7 @@ from enum import StrEnum, auto
 from typing import NamedTuple
 
 from autorelease.core.holds import Kill
-from autorelease.core.job import Basis, Job, Record
+from autorelease.core.job import Job, Record, SlotEvidence
 from autorelease.core.policy import Rule
 
 
@@ -43,7 +43,7 @@ class Reason(StrEnum):
 
 
 RAISES = (Reason.RETRY, Reason.ALREADY_RAISED, Reason.SIBLINGS)
-PASSING = (
+TRANSIENT = (
     Reason.MAX_RELEASES, Reason.OUT_OF_TIME, Reason.SLOTS_UNKNOWN, Reason.SITE_UNKNOWN, Reason.CHANGED, Reason.REFUSED,
     Reason.INTERNAL_ERROR,
 )  # fmt: skip
@@ -54,7 +54,7 @@ NEEDS_A_PERSON = frozenset({
 ACTIONS = {
     **dict.fromkeys(Reason, "leave"),
     **dict.fromkeys(RAISES, "raise"),
-    **dict.fromkeys([*PASSING, Reason.LARGEST_SLOT], "wait"),  # a later pass may act
+    **dict.fromkeys([*TRANSIENT, Reason.LARGEST_SLOT], "wait"),  # a later pass may act
     Reason.TAKEN_BACK: "lower",
 }
 
@@ -65,7 +65,7 @@ class Cap(NamedTuple):
     reason: Reason  # for a job that it stops
 
 
-class Sum(NamedTuple):
+class Sizing(NamedTuple):
     """How a request is worked out. The cap wins over all the rest."""
 
     grown_mb: int = 0  # by the policy's factor, or from what the job's siblings needed
@@ -74,7 +74,7 @@ class Sum(NamedTuple):
     least_mb: int = 0  # anything smaller would be of no use to the job
     evidence: str = ""  # what its siblings have shown, if that gave `grown_mb`
     cap: Cap | None = None
-    basis: Basis = Basis.CHECKED
+    basis: SlotEvidence = SlotEvidence.CHECKED
 
 
 class Change(NamedTuple):
@@ -91,11 +91,11 @@ class Decision(NamedTuple):
     kill: Kill | None  # None for a job that is idle, or was not read
     reason: Reason
     why: str = ""
-    sum: Sum = Sum()
+    sizing: Sizing = Sizing()
     change: Change | None = None  # None if the job is not to be touched
     by_hand_mb: int = 0  # a request that a person could safely set; worked out only for those who are told
     notify_user: str = ""  # likewise
-    also: "Decision | None" = None  # a raise of its other resource, to be written first
+    other_resource: "Decision | None" = None  # a raise of its other resource, to be written first
 
     @property
     def action(self) -> str:
@@ -113,7 +113,7 @@ class Decision(NamedTuple):
 
     def instead(self, reason: Reason, why: str) -> "Decision":
         """The same job and sum, with nothing to write."""
-        return self._replace(reason=reason, why=why, change=None, also=None)
+        return self._replace(reason=reason, why=why, change=None, other_resource=None)
 
     def unwritten(self, reason: Reason, why: str) -> "Decision":
         """When its change could not be made. If that was only a note, the verdict stands."""

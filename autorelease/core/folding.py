@@ -76,7 +76,7 @@ def why(row: list[Decision]) -> str:
     if len(whys) > 1 and first.reason == Reason.RETRY:
         retries = sorted({decision.job.this_retry for decision in row})
         which = f"retry {retries[0]}" if len(retries) == 1 else f"retries {retries[0]} to {retries[-1]}"
-        capped = sum(1 for decision in row if (decision.new_mb or 0) < decision.sum.wanted_mb)
+        capped = sum(1 for decision in row if (decision.new_mb or 0) < decision.sizing.wanted_mb)
         text = f"{which} of {first.rule.max_retries}" + (f", {capped:,} capped" if capped else "")
     elif len(whys) > 1:
         text = f"{whys.most_common(1)[0][0]}, or the like"

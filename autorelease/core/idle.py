@@ -1,13 +1,13 @@
 """What to do about an idle job: mend a raise of ours that no slot can take, or size it from its siblings."""
 
-from autorelease.core.caps import room_for
-from autorelease.core.decision import Decision, Reason, Sum
+from autorelease.core.caps import slot_fit
+from autorelease.core.decision import Decision, Reason, Sizing
 from autorelease.core.holds import BY_REQUEST, find_kill
-from autorelease.core.job import IDLE, Basis, Job
-from autorelease.core.plan import approve, not_ours, noting_a_stop, rule_for
+from autorelease.core.job import IDLE, Job, SlotEvidence
+from autorelease.core.plan import approve, not_ours, record_giving_up, rule_for
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.probe import Probe, Site
-from autorelease.siblings.evidence import Learned
+from autorelease.siblings.evidence import GroupEstimate
 from autorelease.units import MINUTE, STEP_MB, round_up, size
 
 # A pool of glideins starts a large machine only once a job waits for one.
@@ -16,7 +16,7 @@ WORTH_LOWERING = 1.05  # or an estimate that wavers would rewrite thousands of j
 
 
 def decide_idle(
-    job: Job, probe: Probe, policy: Policy, site: Site, now: float, learned: Learned | None = None
+    job: Job, probe: Probe, policy: Policy, site: Site, now: float, learned: GroupEstimate | None = None
 ) -> Decision | None:
     """None if there is nothing to do, and nothing to tell."""
     if job.status != IDLE or not job.request_mb:
@@ -24,29 +24,29 @@ def decide_idle(
     rule = rule_for(probe, policy)
     if not rule.raises(job.resource) or not_ours(job, probe, rule):
         return None
-    if mended := mend_stranded(job, probe, policy, rule, site, now):
+    if mended := lower_unmatchable(job, probe, policy, rule, site, now):
         return mended
     return size_from_siblings(job, probe, rule, site, learned) if learned and rule.raise_siblings else None
 
 
-def mend_stranded(job: Job, probe: Probe, policy: Policy, rule: Rule, site: Site, now: float) -> Decision | None:
+def lower_unmatchable(job: Job, probe: Probe, policy: Policy, rule: Rule, site: Site, now: float) -> Decision | None:
     """None unless the job still has the request that we wrote, and no slot in sight can take that."""
     if job.request_mb != job.record.to_mb or job.flocked:
         return None
     least_mb = least_to_take_back_to(job, policy)
-    room = room_for(job, probe, rule, min(least_mb - 1, job.request_mb), job.request_mb)
-    if room is None or room.basis == Basis.NO_SLOTS or room.mb >= job.request_mb:
+    fit = slot_fit(job, probe, rule, min(least_mb - 1, job.request_mb), job.request_mb)
+    if fit is None or fit.basis == SlotEvidence.NO_SLOTS or fit.mb >= job.request_mb:
         return None
-    if room.basis == job.record.basis == Basis.ELSEWHERE and now - job.since < TIME_TO_APPEAR:
+    if fit.basis == job.record.basis == SlotEvidence.ELSEWHERE and now - job.since < TIME_TO_APPEAR:
         return None
 
     why = f"idle, and no slot in sight can take its {size(job.request_mb)}"
-    draft = Decision(job, rule, None, Reason.TAKEN_BACK, why, Sum(wanted_mb=job.request_mb, least_mb=least_mb))
-    if job.record.basis != Basis.NOT_OURS and room.mb >= least_mb:
+    draft = Decision(job, rule, None, Reason.TAKEN_BACK, why, Sizing(wanted_mb=job.request_mb, least_mb=least_mb))
+    if job.record.basis != SlotEvidence.NOT_OURS and fit.mb >= least_mb:
         lowered = approve(draft, probe, site)
         if lowered.change or lowered.reason == Reason.SITE_UNKNOWN:
             return lowered
-    return noting_a_stop(draft.instead(Reason.LARGEST_SLOT, why), probe)
+    return record_giving_up(draft.instead(Reason.LARGEST_SLOT, why), probe)
 
 
 def least_to_take_back_to(job: Job, policy: Policy) -> int:
@@ -60,7 +60,7 @@ def least_to_take_back_to(job: Job, policy: Policy) -> int:
     return max(above_its_kill_mb, job.record.from_mb + STEP_MB)  # all we have is the record's rounded figure
 
 
-def size_from_siblings(job: Job, probe: Probe, rule: Rule, site: Site, learned: Learned) -> Decision | None:
+def size_from_siblings(job: Job, probe: Probe, rule: Rule, site: Site, learned: GroupEstimate) -> Decision | None:
     best_mb, evidence = learned.for_idle(job, rule)
     if not best_mb or probe.has_recipe():
         return None
@@ -73,12 +73,12 @@ def size_from_siblings(job: Job, probe: Probe, rule: Rule, site: Site, learned: 
         reason, wanted_mb, least_mb = Reason.TAKEN_BACK, lower_mb, job.record.first_mb
     else:
         return None
-    worked = Sum(grown_mb=wanted_mb, wanted_mb=wanted_mb, least_mb=least_mb, evidence=evidence)
-    decision = approve(Decision(job, rule, None, reason, f"idle; {evidence}", worked), probe, site)
+    sizing = Sizing(grown_mb=wanted_mb, wanted_mb=wanted_mb, least_mb=least_mb, evidence=evidence)
+    decision = approve(Decision(job, rule, None, reason, f"idle; {evidence}", sizing), probe, site)
     return decision if decision.change else None
 
 
 def is_our_guess(job: Job) -> bool:
     """Whether we chose its request before it had been killed, and nobody has changed that since."""
     record = job.record
-    return record.basis != Basis.NOT_OURS and record.to_mb == job.request_mb and not job.retries and not job.code
+    return record.basis != SlotEvidence.NOT_OURS and record.to_mb == job.request_mb and not job.retries and not job.code

@@ -10,7 +10,7 @@ IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
 VANILLA = 5
 
 
-class Basis(StrEnum):
+class SlotEvidence(StrEnum):
     """What the request in a record rests on. Only a request that autorelease chose may be taken back."""
 
     NOT_OURS = ""  # someone else chose it
@@ -31,7 +31,7 @@ class Record(NamedTuple):
     from_mb: int = 0  # the limit in that last hold
     to_mb: int = 0  # the request that was last written
     slot_mb: int = 0  # the largest slot, once slots have capped or stopped the job
-    basis: Basis = Basis.NOT_OURS
+    basis: SlotEvidence = SlotEvidence.NOT_OURS
     gave_up: int = -1  # NumHolds of the hold for which a person was last called
 
 

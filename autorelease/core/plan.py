@@ -1,16 +1,16 @@
 """What to do about a held job, and the checks that every change to a request passes, held or idle."""
 
-from autorelease.core.caps import NO_SLOT, policy_cap, room_for, slot_cap, submit_cap
+from autorelease.core.caps import NO_SLOT, policy_cap, slot_cap, slot_fit, submit_cap
 from autorelease.core.decision import NEEDS_A_PERSON, Cap, Change, Decision, Reason
 from autorelease.core.holds import Kill
-from autorelease.core.job import VANILLA, Basis, Job, Record
+from autorelease.core.job import VANILLA, Job, Record, SlotEvidence
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.probe import Probe, Site
-from autorelease.core.sizing import has_a_retry_left, sum_for_retry
-from autorelease.siblings.evidence import Learned
+from autorelease.core.sizing import has_a_retry_left, size_retry
+from autorelease.siblings.evidence import GroupEstimate
 from autorelease.units import MINUTE, duration, round_down, round_up, size
 
-Verdict = tuple[Reason, str]
+Refusal = tuple[Reason, str]
 
 EFFECTS = {
     Reason.WOULD_BE_REMOVED: "a periodic expression would remove it at {}",
@@ -20,7 +20,7 @@ EFFECTS = {
 
 
 def decide_kill(
-    job: Job, probe: Probe, kill: Kill, policy: Policy, site: Site, now: float, learned: Learned | None = None
+    job: Job, probe: Probe, kill: Kill, policy: Policy, site: Site, now: float, learned: GroupEstimate | None = None
 ) -> Decision | None:
     """For a held job. None if its rule does not raise this resource."""
     rule = rule_for(probe, policy)
@@ -29,14 +29,14 @@ def decide_kill(
     may_learn = rule.learn_retries and job.this_retry <= rule.max_retries
     taught = learned.after_kill(job, rule, kill.base_mb) if learned and may_learn else (0, "")
     why = which_retry(job, rule) + (", sized from its siblings" if taught[0] else "")
-    draft = Decision(job, rule, kill, Reason.RETRY, why, sum_for_retry(job, kill, rule, *taught))
+    draft = Decision(job, rule, kill, Reason.RETRY, why, size_retry(job, kill, rule, *taught))
     verdict = (
         not_ours(job, probe, rule)
         or left_to_others(job, probe, kill, rule, site, now)
         or too_early(job, now)
         or raise_is_pointless(job, kill, rule, site)
     )
-    return noting_a_stop(draft.instead(*verdict) if verdict else approve(draft, probe, site), probe)
+    return record_giving_up(draft.instead(*verdict) if verdict else approve(draft, probe, site), probe)
 
 
 def which_retry(job: Job, rule: Rule) -> str:
@@ -52,7 +52,7 @@ def rule_for(probe: Probe, policy: Policy) -> Rule:
     return policy.default
 
 
-def not_ours(job: Job, probe: Probe, rule: Rule) -> Verdict | None:
+def not_ours(job: Job, probe: Probe, rule: Rule) -> Refusal | None:
     """Jobs that are never written to, held or idle."""
     if job.opted_out:
         return Reason.OPTED_OUT, "its owner opted out with WantAutorelease"
@@ -69,7 +69,7 @@ def not_ours(job: Job, probe: Probe, rule: Rule) -> Verdict | None:
     return None
 
 
-def left_to_others(job: Job, probe: Probe, kill: Kill, rule: Rule, site: Site, now: float) -> Verdict | None:
+def left_to_others(job: Job, probe: Probe, kill: Kill, rule: Rule, site: Site, now: float) -> Refusal | None:
     """Held jobs that their owners have abandoned, or have provided for."""
     if job.since and now - job.since > rule.max_hold_age_s:
         return Reason.MAX_HOLD_AGE, f"held for more than {duration(rule.max_hold_age_s)}"
@@ -82,14 +82,14 @@ def left_to_others(job: Job, probe: Probe, kill: Kill, rule: Rule, site: Site, n
     return None
 
 
-def too_early(job: Job, now: float) -> Verdict | None:
+def too_early(job: Job, now: float) -> Refusal | None:
     """A schedd overlooks a job that is released before its shadow has exited. A reschedule does not cure that."""
     if job.has_shadow and now - job.since < 15 * MINUTE:
         return Reason.CHANGED, "it is still leaving its machine"
     return None
 
 
-def raise_is_pointless(job: Job, kill: Kill, rule: Rule, site: Site) -> Verdict | None:
+def raise_is_pointless(job: Job, kill: Kill, rule: Rule, site: Site) -> Refusal | None:
     if site.system_max_releases is not None and job.num_holds > site.system_max_releases:
         return Reason.SYSTEM_MAX_RELEASES, f"past the site's SYSTEM_MAX_RELEASES of {site.system_max_releases}"
     if not kill.base_mb:
@@ -117,11 +117,11 @@ def approve(draft: Decision, probe: Probe, site: Site) -> Decision:
     if capped is None:
         return draft.instead(Reason.SLOTS_UNKNOWN, "the collector did not answer")
     cap, basis = capped
-    draft = draft._replace(sum=draft.sum._replace(cap=cap, basis=basis))
-    if cap.mb < draft.sum.least_mb:
+    draft = draft._replace(sizing=draft.sizing._replace(cap=cap, basis=basis))
+    if cap.mb < draft.sizing.least_mb:
         return draft.instead(cap.reason, why_no_room(draft, cap))
 
-    new_mb = min(draft.sum.wanted_mb, cap.mb)
+    new_mb = min(draft.sizing.wanted_mb, cap.mb)
     record = record_for(draft, new_mb, cap)
     if effect := probe.periodic_effect(record):
         return draft.instead(effect, EFFECTS[effect].format(size(new_mb)))
@@ -129,30 +129,30 @@ def approve(draft: Decision, probe: Probe, site: Site) -> Decision:
     if new_mb == draft.job.request_mb:
         why = f"{draft.why}; its request is already that large"
         return draft._replace(reason=Reason.ALREADY_RAISED, why=why, change=change)
-    if new_mb < draft.sum.wanted_mb:
+    if new_mb < draft.sizing.wanted_mb:
         return draft._replace(why=f"{draft.why}, capped at {size(new_mb)} by {cap.name}", change=change)
     return draft._replace(change=change)
 
 
-def within_caps(draft: Decision, probe: Probe, cap: Cap) -> tuple[Cap, Basis] | None:
+def within_caps(draft: Decision, probe: Probe, cap: Cap) -> tuple[Cap, SlotEvidence] | None:
     """The lowest of `cap`, the site's and the slots', and whether the slots were seen. None if they cannot be read."""
     job, had_mb = draft.job, size_it_ran_with(draft)
-    if cap.mb >= draft.sum.least_mb:
-        cap = submit_cap(probe, min(had_mb, job.request_mb or had_mb), min(draft.sum.wanted_mb, cap.mb)) or cap
-    if cap.mb < draft.sum.least_mb:
-        return cap, Basis.CHECKED
-    wanted_mb = min(draft.sum.wanted_mb, cap.mb)
-    room = room_for(job, probe, draft.rule, had_mb, wanted_mb)
-    if room is None:
+    if cap.mb >= draft.sizing.least_mb:
+        cap = submit_cap(probe, min(had_mb, job.request_mb or had_mb), min(draft.sizing.wanted_mb, cap.mb)) or cap
+    if cap.mb < draft.sizing.least_mb:
+        return cap, SlotEvidence.CHECKED
+    wanted_mb = min(draft.sizing.wanted_mb, cap.mb)
+    fit = slot_fit(job, probe, draft.rule, had_mb, wanted_mb)
+    if fit is None:
         return None
-    return slot_cap(job, room, had_mb, wanted_mb) or cap, room.basis
+    return slot_cap(job, fit, had_mb, wanted_mb) or cap, fit.basis
 
 
 def size_it_ran_with(draft: Decision) -> int:
     """Some slot has given the job this much, or could: a pool with no such slot is not the whole picture."""
     job, kill = draft.job, draft.kill
     if kill is None:
-        return min(job.request_mb, draft.sum.least_mb)
+        return min(job.request_mb, draft.sizing.least_mb)
     known = [mb for mb in (kill.limit_mb, job.provisioned_mb) if mb]
     return min(known, default=kill.base_mb)
 
@@ -174,9 +174,9 @@ def why_no_room(draft: Decision, cap: Cap) -> str:
 def record_for(draft: Decision, new_mb: int, cap: Cap) -> Record:
     job, kill, last = draft.job, draft.kill, draft.job.record
     slot_mb = cap.mb if cap.reason == Reason.LARGEST_SLOT else 0
-    basis = draft.sum.basis
+    basis = draft.sizing.basis
     if new_mb == job.request_mb:  # whoever set it earlier chose it
-        basis = last.basis if last.to_mb == new_mb else Basis.NOT_OURS
+        basis = last.basis if last.to_mb == new_mb else SlotEvidence.NOT_OURS
     if kill:
         from_mb, retry = round_down(kill.limit_mb), job.this_retry - job.native_retries
         return Record(
@@ -200,11 +200,11 @@ def release_reason(draft: Decision, new_mb: int) -> str | None:
     return f"autorelease: {job.resource.request} is now {new_mb} MB, {which_retry(job, draft.rule)}"
 
 
-def noting_a_stop(decision: Decision, probe: Probe) -> Decision:
+def record_giving_up(decision: Decision, probe: Probe) -> Decision:
     """If the job needs a person, have its record say so, so that they are told once for each hold."""
     if decision.reason not in NEEDS_A_PERSON:
         return decision
-    job, cap = decision.job, decision.sum.cap
+    job, cap = decision.job, decision.sizing.cap
     slot_mb = cap.mb if cap and cap.reason == Reason.LARGEST_SLOT else job.record.slot_mb
     note = job.record._replace(gave_up=job.num_holds, slot_mb=slot_mb)
     if note == job.record:
@@ -214,10 +214,10 @@ def noting_a_stop(decision: Decision, probe: Probe) -> Decision:
 
 def size_by_hand(decision: Decision, probe: Probe) -> int:
     """What a person who overrules the policy could request: enough to help, able to run, and safe. Else 0."""
-    if not decision.kill or not decision.sum.wanted_mb:
+    if not decision.kill or not decision.sizing.wanted_mb:
         return 0
-    unlimited = Cap(decision.sum.wanted_mb, "", Reason.MAX_MEMORY)
+    unlimited = Cap(decision.sizing.wanted_mb, "", Reason.MAX_MEMORY)
     cap, _ = within_caps(decision, probe, unlimited) or (unlimited, None)
-    if cap.mb < decision.sum.least_mb or probe.periodic_effect(decision.job.record._replace(to_mb=cap.mb)):
+    if cap.mb < decision.sizing.least_mb or probe.periodic_effect(decision.job.record._replace(to_mb=cap.mb)):
         return 0
     return cap.mb

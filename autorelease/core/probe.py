@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from autorelease.core.decision import Reason
-from autorelease.core.job import Basis, Record
+from autorelease.core.job import Record, SlotEvidence
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,11 @@ class Site:
     has_user_maps: bool = False  # userMap() gives here what it gives in the schedd
 
 
-class Room(NamedTuple):
+class SlotFit(NamedTuple):
     """What the slots have for one job."""
 
     mb: int  # the most that it could request, up to what was wanted, and still match; 0 if nothing matches
-    basis: Basis  # CHECKED if the machines that it runs on are in sight
+    basis: SlotEvidence  # CHECKED if the machines that it runs on are in sight
     is_largest: bool = False  # no slot that it matches has more
 
 
@@ -44,7 +44,7 @@ class Probe(Protocol):
     def requesting(self, mb: int) -> AbstractContextManager[None]:
         """Inside, any probe of this job answers as if it had this request."""
 
-    def room(self, had_mb: int, wanted_mb: int) -> Room | None:
+    def fit(self, had_mb: int, wanted_mb: int) -> SlotFit | None:
         """None if the collector did not answer."""
 
     def submit_limit(self, had_mb: int, wanted_mb: int) -> Limit | None:

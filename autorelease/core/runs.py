@@ -13,7 +13,7 @@ SAMPLED_AFTER_SECONDS = 10
 WELL_SAMPLED_AFTER_SECONDS = 310
 
 
-class Past(NamedTuple):
+class JobRuns(NamedTuple):
     job: Job
     exit_code: int | None = None
     exit_signal: int | None = None
@@ -59,64 +59,64 @@ class Need(NamedTuple):
         return self.peak_mb or self.fits_mb
 
 
-def last_kill(past: Past, site_holds: Sequence[MemoryHold] = ()) -> Kill | None:
+def last_kill(runs: JobRuns, site_holds: Sequence[MemoryHold] = ()) -> Kill | None:
     """The ad of a job that has run again has that run's slot and request, which say nothing of the kill."""
-    job = past.job
+    job = runs.job
     kill = find_kill(job, site_holds)
-    if kill is None or ended_in_its_last_hold(past):
+    if kill is None or ended_in_its_last_hold(runs):
         return kill
     is_stale = kill.source in (BY_REQUEST, job.resource.provisioned)
     return Kill(job.record.from_mb, "its record", 0) if is_stale else kill._replace(usage_mb=0)
 
 
-def ended_in_its_last_hold(past: Past) -> bool:
-    return past.job.status == HELD or (past.job.status in (IDLE, REMOVED) and past.was_held_last)
+def ended_in_its_last_hold(runs: JobRuns) -> bool:
+    return runs.job.status == HELD or (runs.job.status in (IDLE, REMOVED) and runs.was_held_last)
 
 
-def kills_of(past: Past, kill: Kill | None) -> int:
+def kills_of(runs: JobRuns, kill: Kill | None) -> int:
     """The schedd counts stops by their source. A policy's are taken as kills only if the last one was."""
-    job = past.job
-    by_policy = past.stops_by_policy if kill or past.native else 0
-    counted = min(past.stops_by_starter + by_policy, max(past.starts, past.stops_by_starter))  # one can count ten times
-    unanswered = kill is not None and not job.raise_recorded and (not job.retries or ended_in_its_last_hold(past))
+    job = runs.job
+    by_policy = runs.stops_by_policy if kill or runs.native else 0
+    counted = min(runs.stops_by_starter + by_policy, max(runs.starts, runs.stops_by_starter))  # one can count ten times
+    unanswered = kill is not None and not job.raise_recorded and (not job.retries or ended_in_its_last_hold(runs))
     return max(counted, job.retries + unanswered)
 
 
-def seconds_lost(past: Past, kill: Kill | None) -> float:
+def seconds_lost(runs: JobRuns, kill: Kill | None) -> float:
     """The length of its killed runs. The ad has only the total, so evictions are taken to have been as long."""
-    kills, last_s = kills_of(past, kill), past.last_run_s or 0
-    ended_runs = max(past.starts - (past.job.status == RUNNING), 1)
-    last_was_killed = kill is not None and ended_in_its_last_hold(past)
-    if past.job.status == RUNNING:
-        return past.all_runs_s * min(1, kills / ended_runs)
+    kills, last_s = kills_of(runs, kill), runs.last_run_s or 0
+    ended_runs = max(runs.starts - (runs.job.status == RUNNING), 1)
+    last_was_killed = kill is not None and ended_in_its_last_hold(runs)
+    if runs.job.status == RUNNING:
+        return runs.all_runs_s * min(1, kills / ended_runs)
     if last_was_killed and kills >= ended_runs:  # every run was, however the ad divides their time
-        return max(past.all_runs_s, last_s)
-    earlier_s, earlier_kills = max(0, past.all_runs_s - last_s), kills - last_was_killed
+        return max(runs.all_runs_s, last_s)
+    earlier_s, earlier_kills = max(0, runs.all_runs_s - last_s), kills - last_was_killed
     return last_s * last_was_killed + earlier_s * min(1, earlier_kills / max(ended_runs - 1, 1))
 
 
-def need_of(past: Past, kill: Kill | None) -> Need:
+def need_of(runs: JobRuns, kill: Kill | None) -> Need:
     """The one answer to what a job needs, for the report and the learner alike."""
-    job = past.job
-    above_mb = max(kill.limit_mb if kill else 0, job.record.from_mb, past.first_request_mb if job.native_retries else 0)
-    if not past.succeeded:
+    job = runs.job
+    above_mb = max(kill.limit_mb if kill else 0, job.record.from_mb, runs.first_request_mb if job.native_retries else 0)
+    if not runs.succeeded:
         return Need(above_mb)
-    peak_mb = measured_mb(past, above_mb)
-    return Need(above_mb, max(job.slot_mb, peak_mb), peak_mb, was_sampled(past))
+    peak_mb = measured_mb(runs, above_mb)
+    return Need(above_mb, max(job.slot_mb, peak_mb), peak_mb, was_sampled(runs))
 
 
-def was_sampled(past: Past) -> bool:
-    return past.last_run_s is None or past.last_run_s >= SAMPLED_AFTER_SECONDS
+def was_sampled(runs: JobRuns) -> bool:
+    return runs.last_run_s is None or runs.last_run_s >= SAMPLED_AFTER_SECONDS
 
 
-def measured_mb(past: Past, above_mb: int = 0) -> int:
+def measured_mb(runs: JobRuns, above_mb: int = 0) -> int:
     """The peak of its last run, or 0 if that was not measured.
 
     ResidentSetSize misses most of a run of under five minutes, and any spike. ImageSize is then the better figure,
     but only within the slot: without cgroups it is a virtual size, which can be anything.
     """
-    job, seconds = past.job, past.last_run_s
-    if not was_sampled(past):
+    job, seconds = runs.job, runs.last_run_s
+    if not was_sampled(runs):
         return 0
     peak_mb = job.usage_mb
     may_have_missed = peak_mb <= max(1, above_mb) or (seconds is not None and seconds < WELL_SAMPLED_AFTER_SECONDS)
@@ -125,8 +125,8 @@ def measured_mb(past: Past, above_mb: int = 0) -> int:
     return peak_mb if peak_mb > 1 else 0
 
 
-def peak_of(past: Past, kill: Kill | None) -> int:
+def peak_of(runs: JobRuns, kill: Kill | None) -> int:
     """The most that it was seen to use, however it ended; 0 if that was not measured."""
-    if past.succeeded:
-        return need_of(past, kill).peak_mb
-    return measured_mb(past)
+    if runs.succeeded:
+        return need_of(runs, kill).peak_mb
+    return measured_mb(runs)

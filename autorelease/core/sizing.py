@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from autorelease.core.decision import Sum
+from autorelease.core.decision import Sizing
 from autorelease.core.holds import Kill
 from autorelease.core.job import Job
 from autorelease.core.policy import Rule
@@ -19,13 +19,13 @@ def grow(base_mb: int, factor: Fraction) -> int:
     return round_up(times(base_mb, factor))
 
 
-def sum_for_retry(job: Job, kill: Kill, rule: Rule, learned_mb: int = 0, evidence: str = "") -> Sum:
+def size_retry(job: Job, kill: Kill, rule: Rule, learned_mb: int = 0, evidence: str = "") -> Sizing:
     """The sum before any cap. A size learned from siblings stands in for both the factor and min_memory."""
     if not kill.base_mb:
-        return Sum()
+        return Sizing()
     grown_mb = learned_mb or grow(kill.base_mb, rule.factor)
     if job.raise_written:  # by a pass that died before the release. The job must not grow twice for one hold.
-        return Sum(grown_mb, job.request_mb, "the raise already made", job.request_mb, evidence)
+        return Sizing(grown_mb, job.request_mb, "the raise already made", job.request_mb, evidence)
     # A site may set the limit below the slot. The request that the job ran with is then no cure, though it is larger.
     ran_with_mb = min(job.request_mb, job.provisioned_mb)
     past_that_mb = grow(ran_with_mb, rule.factor) if ran_with_mb >= grown_mb else 0
@@ -40,7 +40,7 @@ def sum_for_retry(job: Job, kill: Kill, rule: Rule, learned_mb: int = 0, evidenc
     ):
         if floor_mb > wanted_mb:
             wanted_mb, lifted_by = floor_mb, name
-    return Sum(grown_mb, wanted_mb, lifted_by, least_mb, evidence)
+    return Sizing(grown_mb, wanted_mb, lifted_by, least_mb, evidence)
 
 
 def next_native_rung(job: Job, kill: Kill) -> int:
@@ -56,7 +56,7 @@ def ladder(first_mb: int, rule: Rule) -> list[int]:
     rungs = [first_mb]
     while len(rungs) <= rule.max_retries and round_up(rungs[-1]) < rule.max_memory_mb:
         job, kill = Job(0, 0, "", 0, request_mb=rungs[-1]), Kill(round_up(rungs[-1]), "its slot", 0)
-        rungs.append(min(rule.max_memory_mb, sum_for_retry(job, kill, rule).wanted_mb))
+        rungs.append(min(rule.max_memory_mb, size_retry(job, kill, rule).wanted_mb))
     return rungs
 
 

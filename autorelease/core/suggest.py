@@ -3,7 +3,7 @@
 import shlex
 from typing import NamedTuple
 
-from autorelease.core.decision import PASSING, Decision, Reason
+from autorelease.core.decision import TRANSIENT, Decision, Reason
 from autorelease.core.job import Job
 
 # Reasons to leave a job that a person may overrule without harm.
@@ -13,7 +13,7 @@ BY_HAND = frozenset({
 })  # fmt: skip
 
 
-class Where(NamedTuple):
+class CommandBuilder(NamedTuple):
     """The options by which this command found its schedd and its policy, for the commands that it suggests."""
 
     pool: str | None = None
@@ -37,14 +37,14 @@ class Where(NamedTuple):
         return f"{self.edit(job, mb)} && {self.condor('condor_release', job.id)}"
 
 
-def command_for(decision: Decision, where: Where) -> str:
+def command_for(decision: Decision, commands: CommandBuilder) -> str:
     job = decision.job
     if decision.reason in (Reason.SITE_UNKNOWN, Reason.SLOTS_UNKNOWN, Reason.REFUSED, Reason.CANNOT_FORESEE):
-        return where.autorelease("check")
-    if decision.new_mb or decision.reason in PASSING:
-        return where.autorelease("run", job.id)
+        return commands.autorelease("check")
+    if decision.new_mb or decision.reason in TRANSIENT:
+        return commands.autorelease("run", job.id)
     if decision.reason in BY_HAND and decision.by_hand_mb:
-        return where.edit_and_release(job, decision.by_hand_mb)
+        return commands.edit_and_release(job, decision.by_hand_mb)
     if decision.reason == Reason.LARGEST_SLOT:
-        return where.condor("condor_status", "-compact")
-    return where.condor("condor_q", job.id, "-long")
+        return commands.condor("condor_status", "-compact")
+    return commands.condor("condor_q", job.id, "-long")

@@ -55,7 +55,7 @@ class Tally(NamedTuple):
         return self if self.reached <= jobs else Tally(jobs, jobs * self.fitted / self.reached)
 
 
-class Lesson(NamedTuple):
+class Estimate(NamedTuple):
     sizes: tuple[int, ...]  # that were weighed, ascending
     best: tuple[int, ...]  # for each, what to ask for a job that is known to need at least that much
     largest_mb: int  # that a sibling which succeeded needed
@@ -75,7 +75,7 @@ class Lesson(NamedTuple):
         return rungs
 
 
-def learn(siblings: Sequence[Sibling], earlier: Sequence[Sibling], asked_mb: int, cap_mb: int) -> Lesson:
+def learn(siblings: Sequence[Sibling], earlier: Sequence[Sibling], asked_mb: int, cap_mb: int) -> Estimate:
     """`earlier` are jobs of earlier submissions. `siblings` are newest first. `asked_mb` is the owner's request."""
     siblings, earlier = those_that_count(siblings, earlier)
     everyone = [*siblings, *earlier]
@@ -95,7 +95,7 @@ def learn(siblings: Sequence[Sibling], earlier: Sequence[Sibling], asked_mb: int
     # Once idle jobs are raised in time, the newest siblings have had no kills. So a raise counts as one.
     outgrown = sum(1 for sibling in siblings if sibling.need.above_mb or sibling.was_raised)
     is_sure = outgrown >= (1 if earlier else SEVERAL)
-    return Lesson(
+    return Estimate(
         tuple(sizes), tuple(best), largest_mb, best[0] if is_sure else 0, in_words(siblings, earlier, largest_mb)
     )
 

@@ -14,10 +14,10 @@ from autorelease.condor.sandbox import evaluate_each, first_bug
 from autorelease.core.job import COMPLETED, HELD, IDLE, RUNNING, Group
 from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY
-from autorelease.core.runs import Past, kills_of, last_kill
+from autorelease.core.runs import JobRuns, kills_of, last_kill
 from autorelease.core.turns import grouped
 from autorelease.errors import Bug
-from autorelease.siblings.evidence import Learned, learn_from
+from autorelease.siblings.evidence import GroupEstimate, learn_from
 from autorelease.units import WEEK
 
 SEARCHED_FOR_KILLS = 1000  # records, where the killed jobs may all have left the queue
@@ -28,7 +28,7 @@ NAMES = [*jobs.attributes(MEMORY), *job_runs.ATTRIBUTES]
 ATTRIBUTES = [*NAMES, *classads.NAME.findall(SUBMITTED)]  # of jobs, that finding lessons reads
 
 
-def find_lessons(queue: Queue, policy: Policy, scope: str) -> dict[Group, Learned]:
+def fetch_estimates(queue: Queue, policy: Policy, scope: str) -> dict[Group, GroupEstimate]:
     """`scope` is a constraint that whole groups meet or fail."""
     hit = all_of(
         # This is false for most jobs, which ends the evaluation. The rest would be undefined, which does not.
@@ -44,18 +44,18 @@ def find_lessons(queue: Queue, policy: Policy, scope: str) -> dict[Group, Learne
     owners = {group.owner for group in groups}
     records = queue.history("true", NAMES, MOST_RECORDS, f"EnteredCurrentStatus < {queue.now - WEEK}")
     ads += [ad for ad in records if jobs.identify(ad).owner in owners]
-    known = sorted({past.job.id: past for past in read_pasts(ads)}.values(), key=lambda past: -past.job.since)
+    known = sorted({runs.job.id: runs for runs in read_all_runs(ads)}.values(), key=lambda runs: -runs.job.since)
 
-    groups_jobs = grouped(known, lambda past: past.job.group)
-    by_program = grouped((past for past in known if past.has_left), lambda past: (past.job.owner, past.job.executable))
-    lessons = {}
+    groups_jobs = grouped(known, lambda runs: runs.job.group)
+    by_program = grouped((runs for runs in known if runs.has_left), lambda runs: (runs.job.owner, runs.job.executable))
+    estimates = {}
     for group in groups & groups_jobs.keys():
-        executable = Counter(past.job.executable for past in groups_jobs[group]).most_common(1)[0][0]
+        executable = Counter(runs.job.executable for runs in groups_jobs[group]).most_common(1)[0][0]
         earlier = [
-            past for past in by_program.get((group.owner, executable), []) if past.job.group.cluster < group.cluster
+            runs for runs in by_program.get((group.owner, executable), []) if runs.job.group.cluster < group.cluster
         ]
-        lessons[group] = learn_from(groups_jobs[group], earlier, policy, queue.now)
-    return lessons
+        estimates[group] = learn_from(groups_jobs[group], earlier, policy, queue.now)
+    return estimates
 
 
 def groups_to_size(queue: Queue, policy: Policy, hit: str, scope: str) -> set[Group]:
@@ -67,14 +67,14 @@ def groups_to_size(queue: Queue, policy: Policy, hit: str, scope: str) -> set[Gr
     for rule in for_retries:
         fresh = f"JobStatus == {HELD} && EnteredCurrentStatus >= {int(queue.now - rule.max_hold_age_s)}"
         wanted.append(all_of(fresh, "Autorelease.GaveUp =!= (NumHolds ?: 0)", jobs.WANTED, rule.match))
-    killed = read_pasts(queue.query(all_of(hit, any_of(*wanted)), NAMES, MOST_QUEUED)) if wanted else []
-    if {cluster for cluster, some_left in waiting.items() if some_left} - {past.job.group.cluster for past in killed}:
-        newest = read_pasts(queue.history("true", NAMES, SEARCHED_FOR_KILLS))
-        killed += [past for past in newest if past.job.group.cluster in waiting]
+    killed = read_all_runs(queue.query(all_of(hit, any_of(*wanted)), NAMES, MOST_QUEUED)) if wanted else []
+    if {cluster for cluster, some_left in waiting.items() if some_left} - {runs.job.group.cluster for runs in killed}:
+        newest = read_all_runs(queue.history("true", NAMES, SEARCHED_FOR_KILLS))
+        killed += [runs for runs in newest if runs.job.group.cluster in waiting]
     return {
-        past.job.group
-        for past in killed
-        if past.job.record.to_mb or kills_of(past, last_kill(past, policy.memory_holds))
+        runs.job.group
+        for runs in killed
+        if runs.job.record.to_mb or kills_of(runs, last_kill(runs, policy.memory_holds))
     }
 
 
@@ -90,11 +90,11 @@ def with_idle_jobs(queue: Queue, scope: str) -> dict[int, bool]:
     return waiting
 
 
-def read_pasts(ads: list[Ad]) -> list[Past]:
-    results = evaluate_each(ads, lambda ad: job_runs.read_past(ad, jobs.read_job(ad)))
+def read_all_runs(ads: list[Ad]) -> list[JobRuns]:
+    results = evaluate_each(ads, lambda ad: job_runs.read_runs(ad, jobs.read_job(ad)))
     if bug := first_bug(results):
         raise Bug(bug)
-    return [result for result in results if isinstance(result, Past)]
+    return [result for result in results if isinstance(result, JobRuns)]
 
 
 def members(clusters: Iterable[int]) -> str:

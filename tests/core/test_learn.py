@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from strategies import rules
 
 from autorelease.core.idle import decide_idle
-from autorelease.core.job import COMPLETED, HELD, IDLE, RUNNING, Basis, Job, Record
+from autorelease.core.job import COMPLETED, HELD, IDLE, RUNNING, Job, Record, SlotEvidence
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.probe import Site
-from autorelease.core.runs import Need, Past
+from autorelease.core.runs import JobRuns, Need
 from autorelease.core.sizing import ladder
-from autorelease.siblings.estimate import Lesson, Sibling, learn
-from autorelease.siblings.evidence import Learned, learn_from
+from autorelease.siblings.estimate import Estimate, Sibling, learn
+from autorelease.siblings.evidence import GroupEstimate, learn_from
 from autorelease.units import round_up
 from testpool.pool import kernel_message
 
@@ -47,8 +47,8 @@ def test_three_siblings_are_enough_to_jump_a_gap_and_one_is_not():
 
 
 def test_the_worked_example_in_the_docs():
-    lesson = learn([done(900)] * 80 + [done(7000, 1024)] * 20, [], 1024, 65536)
-    assert (lesson.first_mb, lesson.ladder()) == (1024, [1024, 7296])
+    estimate = learn([done(900)] * 80 + [done(7000, 1024)] * 20, [], 1024, 65536)
+    assert (estimate.first_mb, estimate.ladder()) == (1024, [1024, 7296])
     assert learn([done(900)] * 20 + [done(1900, 1024)] * 80, [], 1024, 65536).ladder() == [1920]
 
 
@@ -58,8 +58,8 @@ def test_it_never_picks_a_size_that_would_kill_most_jobs_though_kills_are_cheap(
 
 
 def test_nothing_is_known_above_the_largest_sibling():
-    lesson = learn([done(1500, 1024)] * 9, [], 1024, 65536)
-    assert [lesson.after_kill(mb) for mb in (1024, 1536, 4096)] == [1664, 0, 0]
+    estimate = learn([done(1500, 1024)] * 9, [], 1024, 65536)
+    assert [estimate.after_kill(mb) for mb in (1024, 1536, 4096)] == [1664, 0, 0]
 
 
 def test_idle_jobs_are_left_alone_until_three_have_been_killed():
@@ -121,14 +121,14 @@ def test_any_siblings_give_a_ladder_that_climbs_and_keeps_within_bounds(siblings
 
 
 def teaching(first_mb):
-    return Learned(Lesson((first_mb,), (first_mb,), first_mb, first_mb, "why"), {})
+    return GroupEstimate(Estimate((first_mb,), (first_mb,), first_mb, first_mb, "why"), {})
 
 
 def idle(request_mb, **record):
     return Job(1, 0, "a", IDLE, request_mb=request_mb, record=Record(**record))
 
 
-OURS = {"first_mb": 1024, "basis": Basis.CHECKED}
+OURS = {"first_mb": 1024, "basis": SlotEvidence.CHECKED}
 IDLE_JOBS = {
     "too small": (idle(1000), 2048, "siblings", 2048),
     "its slot would be the same": (idle(2000), 2048, None, None),
@@ -177,7 +177,7 @@ def test_small_learned_steps_never_leave_a_job_held_that_plain_raises_would_have
 
 def test_a_node_that_is_tried_again_starts_where_it_got_to():
     failed = killed(4096, status=COMPLETED, provisioned_mb=8192, node="A", record=Record(2, 3, 1024, 4096, 8192))
-    learned = learn_from([Past(failed, exit_code=1)], [], BOTH, NOW)
+    learned = learn_from([JobRuns(failed, exit_code=1)], [], BOTH, NOW)
     again, other = (idle(1024)._replace(node=name) for name in "AB")
     assert decide_idle(again, World(), BOTH, Site(), NOW, learned).new_mb == 8192
     assert decide_idle(other, World(), BOTH, Site(), NOW, learned) is None
@@ -186,12 +186,12 @@ def test_a_node_that_is_tried_again_starts_where_it_got_to():
 
 def test_running_jobs_count_once_they_have_outlasted_the_killed_ones():
     kills = [
-        Past(killed(1024, message=kernel_message(1024), status=HELD), starts=1, last_run_s=100, all_runs_s=100)
+        JobRuns(killed(1024, message=kernel_message(1024), status=HELD), starts=1, last_run_s=100, all_runs_s=100)
     ] * 3
 
     def first_mb(age, earlier=()):
-        running = Past(Job(1, 0, "a", RUNNING, request_mb=1024, since=NOW - age))
-        return learn_from([*kills, *[running] * 200], earlier, BOTH, NOW).lesson.first_mb
+        running = JobRuns(Job(1, 0, "a", RUNNING, request_mb=1024, since=NOW - age))
+        return learn_from([*kills, *[running] * 200], earlier, BOTH, NOW).estimate.first_mb
 
     assert first_mb(101) == 1024 < first_mb(99)
     later_kills = [kill._replace(last_run_s=900, all_runs_s=900) for kill in kills]
@@ -202,19 +202,19 @@ def test_running_jobs_count_once_they_have_outlasted_the_killed_ones():
 
 def succeeded(request_mb, peak_mb, **more):
     job = Job(1, 0, "a", COMPLETED, request_mb=request_mb, provisioned_mb=request_mb, usage_mb=peak_mb)
-    return Past(job._replace(**more), exit_code=0, starts=1, last_run_s=600, all_runs_s=600)
+    return JobRuns(job._replace(**more), exit_code=0, starts=1, last_run_s=600, all_runs_s=600)
 
 
 @pytest.mark.parametrize(("record", "sizes_idle_jobs"), [(Record(), False), (Record(first_mb=1024, to_mb=4096), True)])
 def test_our_raises_count_as_kills_and_an_owners_larger_requests_do_not(record, sizes_idle_jobs):
-    learned = learn_from([Past(killed(1024), starts=1), *[succeeded(4096, 3000, record=record)] * 9], [], BOTH, NOW)
+    learned = learn_from([JobRuns(killed(1024), starts=1), *[succeeded(4096, 3000, record=record)] * 9], [], BOTH, NOW)
     assert bool(decide_idle(idle(1024), World(), BOTH, Site(), NOW, learned)) == sizes_idle_jobs
     assert decide_held(killed(1024), World(), BOTH, Site(), NOW, learned).new_mb in range(3000, 3400)
 
 
 def test_a_node_inherits_its_request_and_not_its_slot_until_it_has_done_without():
     record = Record(1, 2, 1024, 1024, 2048)
-    failed = Past(killed(1024, status=COMPLETED, request_mb=2048, provisioned_mb=65536, node="A", record=record), 1)
+    failed = JobRuns(killed(1024, status=COMPLETED, request_mb=2048, provisioned_mb=65536, node="A", record=record), 1)
 
     def next_try_mb(*newest_first):
         return learn_from(newest_first, [], BOTH, NOW).as_last_time(idle(1024)._replace(node="A"), BOTH.default)[0]

@@ -7,7 +7,7 @@ from builders import NOW, World, decide_held, killed
 
 from autorelease.core.decision import Reason
 from autorelease.core.idle import decide_idle
-from autorelease.core.job import IDLE, RUNNING, Basis, Record
+from autorelease.core.job import IDLE, RUNNING, Record, SlotEvidence
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.probe import Limit, Site
 from autorelease.core.sizing import ladder
@@ -135,15 +135,15 @@ def test_the_first_rule_that_matches_wins():
 
 
 RECORDS = {
-    "blind": (killed(2100), World(), Record(1, 1, 2048, 2048, 4224, 0, Basis.NO_SLOTS)),
-    "capped": (killed(), World(3000), Record(1, 1, 2048, 2048, 3000, 3000, Basis.CHECKED)),
-    "just the slot's size": (killed(), World(4096), Record(1, 1, 2048, 2048, 4096, 4096, Basis.CHECKED)),
+    "blind": (killed(2100), World(), Record(1, 1, 2048, 2048, 4224, 0, SlotEvidence.NO_SLOTS)),
+    "capped": (killed(), World(3000), Record(1, 1, 2048, 2048, 3000, 3000, SlotEvidence.CHECKED)),
+    "just the slot's size": (killed(), World(4096), Record(1, 1, 2048, 2048, 4096, 4096, SlotEvidence.CHECKED)),
     "a second raise": (
         killed(num_holds=5, record=Record(1, 1, 512, gave_up=1)),
         World(9000),
-        Record(5, 2, 512, 2048, 4096, 0, Basis.CHECKED),
+        Record(5, 2, 512, 2048, 4096, 0, SlotEvidence.CHECKED),
     ),
-    "a person's size": (killed(request_mb=5000), World(), Record(1, 1, 2048, 2048, 5000, 0, Basis.NOT_OURS)),
+    "a person's size": (killed(request_mb=5000), World(), Record(1, 1, 2048, 2048, 5000, 0, SlotEvidence.NOT_OURS)),
     "given up": (killed(), World(2048), Record(slot_mb=2048, gave_up=1)),
 }
 
@@ -169,7 +169,7 @@ def test_the_size_to_set_by_hand_can_run_and_is_safe():
     assert decide(killed(), World(effect=Reason.WOULD_BE_REMOVED), max_retries=0).by_hand_mb == 0
 
 
-def raised(basis=Basis.NO_SLOTS, **fields):
+def raised(basis=SlotEvidence.NO_SLOTS, **fields):
     """Killed at 40,000 MB, raised to 64 GB, and released."""
     record = Record(1, 1, 39936, 39936, 65536, 0, basis)
     return killed(40000, **{"status": IDLE, "request_mb": 65536, "record": record, **fields})
@@ -177,7 +177,7 @@ def raised(basis=Basis.NO_SLOTS, **fields):
 
 IDLE_JOBS = {
     "too large": (raised(), World(48000), "taken_back", 48000),
-    "its machine has gone": (raised(Basis.CHECKED), World(48000), "taken_back", 48000),
+    "its machine has gone": (raised(SlotEvidence.CHECKED), World(48000), "taken_back", 48000),
     "fits": (raised(), World(65536), None, None),
     "still no slots": (raised(), World(), None, None),
     "collector silent": (raised(), World(None), None, None),
@@ -185,14 +185,14 @@ IDLE_JOBS = {
     "started": (raised(status=RUNNING), World(48000), None, None),
     "opted out since": (raised(opted_out=True), World(48000), None, None),
     "in another pool": (raised(flocked=True), World(48000), None, None),
-    "a person's size": (raised(Basis.NOT_OURS), World(48000), "largest_slot", None),
+    "a person's size": (raised(SlotEvidence.NOT_OURS), World(48000), "largest_slot", None),
     "only the size that killed it": (raised(), World(40000), "largest_slot", None),
     "just above that": (raised(), World(40001), "taken_back", 40001),
     "its limit is known only roughly": (raised(message="", provisioned_mb=0), World(40001), "largest_slot", None),
     "it used more than its limit": (raised(message=kernel_message(40000, 50000)), World(48000), "largest_slot", None),
     "lowering would remove it": (raised(), World(48000, effect=Reason.WOULD_BE_REMOVED), "largest_slot", None),
-    "a glidein may come": (raised(Basis.ELSEWHERE), World(8000), None, None),
-    "no glidein came": (raised(Basis.ELSEWHERE, since=NOW - 3600), World(8000), "largest_slot", None),
+    "a glidein may come": (raised(SlotEvidence.ELSEWHERE), World(8000), None, None),
+    "no glidein came": (raised(SlotEvidence.ELSEWHERE, since=NOW - 3600), World(8000), "largest_slot", None),
 }
 
 

@@ -20,7 +20,7 @@ def assert_right(case, decision, resource):
     if decision and decision.new_mb and decision.job.resource.name == resource:
         least, most = case["release_at"] or (1, 0)
         assert least <= decision.new_mb * decision.job.resource.per_mb <= most
-        assert decision.also is None
+        assert decision.other_resource is None
     else:
         assert case["may_stay_held"]
 
@@ -61,4 +61,6 @@ BOTH = {
 @pytest.mark.parametrize(("attrs", "slots", "raises"), BOTH.values(), ids=BOTH)
 def test_memory_and_disk_together(attrs, slots, raises):
     decision = decided(held_ad(**attrs), slots=slots)
-    assert {one.job.resource.name: one.new_mb for one in (decision, decision and decision.also) if one} == raises
+    assert {
+        one.job.resource.name: one.new_mb for one in (decision, decision and decision.other_resource) if one
+    } == raises

@@ -42,12 +42,12 @@ KINDS = {
 
 @pytest.mark.parametrize(("large", "job", "most_mb"), KINDS.values(), ids=KINDS)
 def test_kinds_of_slot(large, job, most_mb):
-    room = with_probe(
+    fit = with_probe(
         held_ad(**job),
-        lambda probe: probe.room(2048, 9400 if most_mb != 9000 else 9000),
+        lambda probe: probe.fit(2048, 9400 if most_mb != 9000 else 9000),
         [SMALL, "Memory = 9000\n" + large],
     )
-    assert room.mb == most_mb
+    assert fit.mb == most_mb
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_kinds_of_slot(large, job, most_mb):
     ],
 )
 def test_whether_the_machines_that_it_runs_on_are_in_sight(slot, job, basis):
-    assert with_probe(held_ad(**job), lambda probe: probe.room(2048, 4096), [f"Memory = 9000\n{slot}\n"]).basis == basis
+    assert with_probe(held_ad(**job), lambda probe: probe.fit(2048, 4096), [f"Memory = 9000\n{slot}\n"]).basis == basis
 
 
 @pytest.mark.parametrize(
@@ -121,4 +121,4 @@ def test_what_is_remembered_from_other_jobs_never_changes_the_answer(machines, q
             )
 
         most_mb = next((mb for mb in range(wanted_mb, 0, -1) if any(matches(mb, slot) for slot in ads)), 0)
-        assert matcher.room(classads.parse_old(long_form(attrs)), 1, wanted_mb).mb == most_mb
+        assert matcher.fit(classads.parse_old(long_form(attrs)), 1, wanted_mb).mb == most_mb

@@ -13,7 +13,7 @@ from strategies import rules, sizes
 from autorelease.condor import classads
 from autorelease.condor.record import read_record, record_text
 from autorelease.core.decision import ACTIONS
-from autorelease.core.job import Basis, Record
+from autorelease.core.job import Record, SlotEvidence
 from autorelease.core.policy import MemoryHold, Policy, Rule
 from autorelease.core.probe import Site
 from autorelease.core.sizing import ladder
@@ -254,7 +254,7 @@ def test_the_first_releases_record_is_read_whole_and_new_fields_only_follow_its_
     )
     record = read_record(classads.parse_old(f"A = {stored}\n"), "A")
     assert record == Record(hold=3, retry=2, first_mb=1024, from_mb=2048, to_mb=3000, slot_mb=3000)
-    fuller = record._replace(basis=Basis.CHECKED, gave_up=4)
+    fuller = record._replace(basis=SlotEvidence.CHECKED, gave_up=4)
     text = record_text(fuller, "9f2c01ab", NOW)
     assert text == stored.removesuffix(" ]") + f'; Time = {NOW}; Basis = "checked"; GaveUp = 4 ]'
     assert read_record(classads.parse_old(f"A = {text}\n"), "A") == fuller

@@ -18,13 +18,13 @@ from autorelease.core.holds import (
     find_kill,
     names_resource,
 )
-from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING, Basis, Job
+from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING, Job, SlotEvidence
 from autorelease.core.plan import rule_for, size_by_hand
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.resource import DISK, MEMORY, RESOURCES, Resource
-from autorelease.core.runs import Past, kills_of, last_kill, need_of, peak_of
+from autorelease.core.runs import JobRuns, kills_of, last_kill, need_of, peak_of
 from autorelease.core.sizing import grow, times
-from autorelease.core.suggest import Where, command_for
+from autorelease.core.suggest import CommandBuilder, command_for
 from autorelease.core.verdict import decide
 from autorelease.units import LARGEST_MB, MINUTE, duration, plural, size
 
@@ -45,7 +45,7 @@ NEAR_ITS_LIMIT = 0.8
 class Facts(NamedTuple):
     """What is evaluated from the ad."""
 
-    past: Past
+    runs: JobRuns
     kill: Kill | None
     rule: Rule
     largest_mb: int  # of the slots that it matches; 0 if none does, or that is not known
@@ -64,17 +64,17 @@ def gather(first_probe: AdProbe, policy: Policy, decision: Decision | None, now:
     job, probe = for_disk if (decision.job.resource == DISK if decision else is_about_disk) else for_memory
     would_be = None
     if job.resource == DISK and job.status == HELD and not decision:
-        would_be = decide([for_disk], policy.with_values(raise_disk=True), probe.around.site, now)
-    past = job_runs.read_past(ad, job)
-    kill = last_kill(past, policy.memory_holds)
-    room = probe.room(1, LARGEST_MB) if job.status in (IDLE, HELD) else None
-    largest_mb = room.mb if room else 0
+        would_be = decide([for_disk], policy.with_values(raise_disk=True), probe.pool.site, now)
+    runs = job_runs.read_runs(ad, job)
+    kill = last_kill(runs, policy.memory_holds)
+    fit = probe.fit(1, LARGEST_MB) if job.status in (IDLE, HELD) else None
+    largest_mb = fit.mb if fit else 0
     vacated = f"VacateReasonCode =?= {OUT_OF_RESOURCES} && VacateReasonSubCode =!= {DISK.subcode}"
-    has_its_old_size = job.status == IDLE and not past.was_held_last and job.request_mb <= job.provisioned_mb
-    notes = list(pitfalls.periodic_expressions(decision.reason, ad, probe.around.site)) if decision else []
+    has_its_old_size = job.status == IDLE and not runs.was_held_last and job.request_mb <= job.provisioned_mb
+    notes = list(pitfalls.periodic_expressions(decision.reason, ad, probe.pool.site)) if decision else []
     notes += pitfalls.pitfalls(job, ad, largest_mb, kill is not None) if job.resource == MEMORY else []
     return Facts(
-        past=past,
+        runs=runs,
         kill=kill,
         rule=rule_for(probe, policy),
         largest_mb=largest_mb,
@@ -87,8 +87,8 @@ def gather(first_probe: AdProbe, policy: Policy, decision: Decision | None, now:
 
 
 @dataclass
-class Story:
-    where: Where
+class Explanation:
+    commands: CommandBuilder
     now: int
     lines: list[tuple[str, str]] = field(default_factory=list)
     command: str | None = None
@@ -101,51 +101,51 @@ class Story:
         self.command = command
 
 
-def explain(facts: Facts, decision: Decision | None, story: Story) -> None:
-    tell_past(story, facts)
-    status = facts.past.job.status
+def explain(facts: Facts, decision: Decision | None, explanation: Explanation) -> None:
+    describe_runs(explanation, facts)
+    status = facts.runs.job.status
     if decision:
-        tell_decision(story, decision._replace(by_hand_mb=facts.by_hand_mb))
+        describe_decision(explanation, decision._replace(by_hand_mb=facts.by_hand_mb))
     elif facts.if_disk_were_raised:
-        tell_disk_hold(story, facts.if_disk_were_raised._replace(by_hand_mb=facts.by_hand_mb))
+        describe_disk_hold(explanation, facts.if_disk_were_raised._replace(by_hand_mb=facts.by_hand_mb))
     elif status == HELD:
-        tell_other_hold(story, facts.past.job)
+        describe_other_hold(explanation, facts.runs.job)
     elif status == IDLE:
-        tell_idle(story, facts)
+        describe_idle(explanation, facts)
     elif status in (COMPLETED, REMOVED):
-        tell_ending(story, facts)
+        describe_ending(explanation, facts)
     else:
-        story.conclude("nothing, unless it is held for memory")
-    story.add("Note", *facts.notes)
+        explanation.conclude("nothing, unless it is held for memory")
+    explanation.add("Note", *facts.notes)
 
 
-def tell_past(story: Story, facts: Facts) -> None:
-    past, job = facts.past, facts.past.job
-    story.add("Job", f"{job.id} of {job.owner}, {state_of(past, story.now)}")
+def describe_runs(explanation: Explanation, facts: Facts) -> None:
+    runs, job = facts.runs, facts.runs.job
+    explanation.add("Job", f"{job.id} of {job.owner}, {state_of(runs, explanation.now)}")
     if job.code:
         for_disk = find_kill(job._replace(resource=DISK))
         kind = f"for {job.resource.name}" if facts.kill else "for disk" if for_disk else "not for memory"
-        story.add(
+        explanation.add(
             "Hold" if job.status == HELD else "Last hold", f"{kind} (code {job.code}/{job.subcode}): {job.message}"
         )
-    peak_mb, has_exited = peak_of(past, facts.kill), job.status == COMPLETED
+    peak_mb, has_exited = peak_of(runs, facts.kill), job.status == COMPLETED
     usage = f"; measured peak {size(peak_mb)}" if peak_mb else "; its peak was not measured" if has_exited else ""
     of_disk = " of disk" if job.resource == DISK else ""
-    story.add("Request", (size(job.request_mb) if job.request_mb else "no number") + of_disk + usage)
-    if kills := kills_of(past, facts.kill):
-        story.add("Kills", f"{kills} for {job.resource.name}, whoever retried it")
+    explanation.add("Request", (size(job.request_mb) if job.request_mb else "no number") + of_disk + usage)
+    if kills := kills_of(runs, facts.kill):
+        explanation.add("Kills", f"{kills} for {job.resource.name}, whoever retried it")
     retries = f"{job.retries} so far" if job.retries else "none by autorelease"
     if job.native_retries:
         retries += f", {job.native_retries} of them by the site's own retry, with no hold"
     if job.record.to_mb:
         retries += f"; autorelease last set {size(job.record.to_mb)}"
-    if first_mb := past.first_request_mb or job.record.first_mb:
+    if first_mb := runs.first_request_mb or job.record.first_mb:
         retries += f"; the job began with about {size(first_mb)}"
-    story.add("Retries", retries)
+    explanation.add("Retries", retries)
 
 
-def state_of(past: Past, now: int) -> str:
-    job = past.job
+def state_of(runs: JobRuns, now: int) -> str:
+    job = runs.job
     state = STATES.get(job.status, "leaving or pausing on its machine")
     age = duration(now - job.since) if job.since else ""
     if job.status not in (COMPLETED, REMOVED):
@@ -153,27 +153,29 @@ def state_of(past: Past, now: int) -> str:
     ago = f" {age} ago" if age else ""
     if job.status == REMOVED:
         return f"removed{ago}"
-    ending = f"with exit code {past.exit_code}" if past.exit_signal is None else f"by signal {past.exit_signal}"
-    return f"{'completed' if past.succeeded else 'failed'}{ago}, {ending}"
+    ending = f"with exit code {runs.exit_code}" if runs.exit_signal is None else f"by signal {runs.exit_signal}"
+    return f"{'completed' if runs.succeeded else 'failed'}{ago}, {ending}"
 
 
-def tell_decision(story: Story, decision: Decision) -> None:
+def describe_decision(explanation: Explanation, decision: Decision) -> None:
     job, rule = decision.job, decision.rule
     if decision.reason != Reason.UNREADABLE:
-        story.add("Rule", f"{rule.name or 'the top-level values'}: {values_of(rule, job.resource)}")
-    story.add("Steps", *steps(decision))
+        explanation.add("Rule", f"{rule.name or 'the top-level values'}: {values_of(rule, job.resource)}")
+    explanation.add("Steps", *steps(decision))
     verbs = {
         "raise": f"the next pass sets {size(decision.new_mb)}{' and releases it' if decision.kill else ''}",
         "lower": f"the next pass lowers it to {size(decision.new_mb)}",
         "wait": "it waits for " + ("a larger machine" if decision.reason == Reason.LARGEST_SLOT else "a later pass"),
         "leave": "autorelease leaves it alone",
     }
-    story.conclude(f"{verbs[decision.action]}: {decision.why} [{decision.reason}]", command_for(decision, story.where))
-    if decision.kill and decision.new_mb and job.since and story.now - job.since >= NO_AGENT_AFTER:
-        story.add(
+    explanation.conclude(
+        f"{verbs[decision.action]}: {decision.why} [{decision.reason}]", command_for(decision, explanation.commands)
+    )
+    if decision.kill and decision.new_mb and job.since and explanation.now - job.since >= NO_AGENT_AFTER:
+        explanation.add(
             "Note",
-            f"It has been held for {duration(story.now - job.since)} and can be raised, so no agent seems to be "
-            f"running for it. To keep one running yourself: {story.where.autorelease('watch')}",
+            f"It has been held for {duration(explanation.now - job.since)} and can be raised, so no agent seems to be "
+            f"running for it. To keep one running yourself: {explanation.commands.autorelease('watch')}",
         )
 
 
@@ -186,21 +188,21 @@ def values_of(rule: Rule, resource: Resource) -> str:
 
 def steps(decision: Decision) -> list[str]:
     """The planner's own sum, in words."""
-    kill, worked = decision.kill, decision.sum
+    kill, sizing = decision.kill, decision.sizing
     lines = []
     if kill and kill.base_mb:
         lines.append(f"stopped at {size(kill.limit_mb)}, going by {kill.source}")
         if kill.usage_mb:
             lines.append(f"it used more than that, so grow from {size(kill.usage_mb)}")
-        if not worked.evidence:
-            lines.append(product(kill.base_mb, decision.rule.factor, worked.grown_mb))
-    if worked.evidence:
-        lines.append(f"{worked.evidence}, so {size(worked.grown_mb)} is the best size to try")
-    if worked.lifted_by:
-        lines.append(f"{worked.lifted_by} brings that to {size(worked.wanted_mb)}")
-    if worked.cap and worked.cap.mb:
-        lines.append(f"the cap is {size(worked.cap.mb)}: {worked.cap.name}")
-    if decision.new_mb and worked.basis != Basis.CHECKED:
+        if not sizing.evidence:
+            lines.append(product(kill.base_mb, decision.rule.factor, sizing.grown_mb))
+    if sizing.evidence:
+        lines.append(f"{sizing.evidence}, so {size(sizing.grown_mb)} is the best size to try")
+    if sizing.lifted_by:
+        lines.append(f"{sizing.lifted_by} brings that to {size(sizing.wanted_mb)}")
+    if sizing.cap and sizing.cap.mb:
+        lines.append(f"the cap is {size(sizing.cap.mb)}: {sizing.cap.name}")
+    if decision.new_mb and sizing.basis != SlotEvidence.CHECKED:
         lines.append("its slots are not in sight, so the policy alone decides")
     return lines
 
@@ -211,36 +213,38 @@ def product(mb: int, factor: Fraction, rounded_mb: int) -> str:
     return f"{size(mb)} x {float(factor):g} is {size(exact_mb)}{rounding}"
 
 
-def tell_disk_hold(story: Story, would_be: Decision) -> None:
+def describe_disk_hold(explanation: Explanation, would_be: Decision) -> None:
     """A bare release would only fill the same disk again."""
     job, stays = would_be.job, "it stays held, since the policy raises only memory."
     if would_be.new_mb:
         advice = f"{stays} With raise_disk = true, a pass would set {size(would_be.new_mb)} of disk and release it"
-        story.conclude(advice, story.where.edit_and_release(job, would_be.new_mb))
+        explanation.conclude(advice, explanation.commands.edit_and_release(job, would_be.new_mb))
     else:
-        story.conclude(f"{stays} Nor would raise_disk = true help: {would_be.why}", command_for(would_be, story.where))
+        explanation.conclude(
+            f"{stays} Nor would raise_disk = true help: {would_be.why}", command_for(would_be, explanation.commands)
+        )
 
 
-def tell_other_hold(story: Story, job: Job) -> None:
+def describe_other_hold(explanation: Explanation, job: Job) -> None:
     cause = "a person placed this hold" if job.code in BY_A_PERSON else "this does not count as a memory hold"
     if job.more_would_cure is False:
         cause += ", since more memory would not have made the site's expression false"
     elif job.code in (STARTD, SYSTEM_POLICY) and names_resource(job):
         cause += f", which takes usage of {NEARLY_FULL:.0%} of the request, or a [[memory_hold]] in the policy"
     advice = f"it stays held: {cause}. Once the cause is dealt with, release it"
-    story.conclude(advice, story.where.condor("condor_release", job.id))
+    explanation.conclude(advice, explanation.commands.condor("condor_release", job.id))
 
 
-def tell_idle(story: Story, facts: Facts) -> None:
-    job, largest_mb, where = facts.past.job, facts.largest_mb, story.where
-    killed_at_mb = job.provisioned_mb if facts.was_requeued else need_of(facts.past, facts.kill).above_mb
+def describe_idle(explanation: Explanation, facts: Facts) -> None:
+    job, largest_mb, commands = facts.runs.job, facts.largest_mb, explanation.commands
+    killed_at_mb = job.provisioned_mb if facts.was_requeued else need_of(facts.runs, facts.kill).above_mb
     if facts.was_requeued:
         larger_mb = min(next_size(facts, killed_at_mb), largest_mb or LARGEST_MB)
-        story.conclude(
+        explanation.conclude(
             f"it will probably be killed again. Its last run was killed for memory at {size(killed_at_mb)}, and the "
             "site's SYSTEM_ON_VACATE_COOL_DOWN put it back in the queue at the same size. With no hold, autorelease "
             "cannot help, so give it more by hand",
-            where.edit(job, larger_mb) if larger_mb > killed_at_mb else where.condor("condor_status", "-compact"),
+            commands.edit(job, larger_mb) if larger_mb > killed_at_mb else commands.condor("condor_status", "-compact"),
         )
     elif 0 < largest_mb < job.request_mb:
         stays = (
@@ -248,49 +252,53 @@ def tell_idle(story: Story, facts: Facts) -> None:
             f"otherwise match has {size(largest_mb)}."
         )
         if largest_mb > killed_at_mb:
-            story.conclude(f"{stays} If it can do with that, lower the request", where.edit(job, largest_mb))
+            explanation.conclude(f"{stays} If it can do with that, lower the request", commands.edit(job, largest_mb))
         else:
             needs = f"It was killed at {size(killed_at_mb)}, so it needs a larger machine"
-            story.conclude(f"{stays} {needs}", where.condor("condor_status", "-compact"))
+            explanation.conclude(f"{stays} {needs}", commands.condor("condor_status", "-compact"))
     else:
         suited = f"; slots of up to {size(largest_mb)} suit it" if largest_mb else ""
-        story.conclude(f"it waits for a match{suited}", where.condor("condor_q", job.id, "-better-analyze"))
+        explanation.conclude(f"it waits for a match{suited}", commands.condor("condor_q", job.id, "-better-analyze"))
 
 
-def tell_ending(story: Story, facts: Facts) -> None:
-    past, job = facts.past, facts.past.job
+def describe_ending(explanation: Explanation, facts: Facts) -> None:
+    runs, job = facts.runs, facts.runs.job
     slot_mb = job.slot_mb
     used_mb = max(job.usage_mb, job.image_mb if job.image_mb <= slot_mb else 0)
-    too_small_mb = max(slot_mb, used_mb, need_of(past, facts.kill).above_mb)
+    too_small_mb = max(slot_mb, used_mb, need_of(runs, facts.kill).above_mb)
     resubmit = f"Submit it again with request_{job.resource.name} = {size(next_size(facts, too_small_mb))}"
-    was_sigkilled = past.exit_signal == SIGKILL or (past.exit_signal is None and past.exit_code == KILLED_IN_A_SHELL)
+    was_sigkilled = runs.exit_signal == SIGKILL or (runs.exit_signal is None and runs.exit_code == KILLED_IN_A_SHELL)
     if facts.remove_reason:
-        story.add("Removed", facts.remove_reason)
-    if past.succeeded:
+        explanation.add("Removed", facts.remove_reason)
+    if runs.succeeded:
         took = f"; it took {plural(job.retries, 'raise')}" if job.retries else ""
-        story.conclude(f"nothing{took}", story.where.autorelease("report") if kills_of(past, facts.kill) else None)
-    elif past.removed_while_held and facts.kill:
-        story.conclude(f"it was removed while held for {job.resource.name}. {resubmit}")
+        explanation.conclude(
+            f"nothing{took}", explanation.commands.autorelease("report") if kills_of(runs, facts.kill) else None
+        )
+    elif runs.removed_while_held and facts.kill:
+        explanation.conclude(f"it was removed while held for {job.resource.name}. {resubmit}")
     elif job.status == REMOVED and removed_for_memory(facts, slot_mb):
-        story.conclude(f"it was probably removed for using too much memory, so it was never held. {resubmit}")
+        explanation.conclude(f"it was probably removed for using too much memory, so it was never held. {resubmit}")
     elif job.status == REMOVED:
-        story.conclude("nothing; its ad does not show that memory was the cause")
+        explanation.conclude("nothing; its ad does not show that memory was the cause")
     elif was_sigkilled and slot_mb and used_mb >= NEAR_ITS_LIMIT * slot_mb:
-        story.conclude(
+        explanation.conclude(
             f"it probably ran out of memory: it was killed with SIGKILL at {size(used_mb)} of its {size(slot_mb)}. "
             f"HTCondor took that for an exit, so there was no hold. {resubmit}"
         )
     elif was_sigkilled:
-        story.conclude("something killed it with SIGKILL. No sample was near its limit, but a spike can go unseen")
+        explanation.conclude(
+            "something killed it with SIGKILL. No sample was near its limit, but a spike can go unseen"
+        )
     else:
-        story.conclude("nothing. It failed by itself, and was not held for that; its error output may say why")
+        explanation.conclude("nothing. It failed by itself, and was not held for that; its error output may say why")
 
 
 def removed_for_memory(facts: Facts, slot_mb: int) -> bool:
     """By the rule for a site's hold, which its reason and its usage must meet."""
-    job = facts.past.job._replace(code=SYSTEM_POLICY, subcode=0, message=facts.remove_reason, more_would_cure=None)
+    job = facts.runs.job._replace(code=SYSTEM_POLICY, subcode=0, message=facts.remove_reason, more_would_cure=None)
     return bool(slot_mb) and find_kill(job) is not None
 
 
 def next_size(facts: Facts, too_small_mb: int) -> int:
-    return max(grow(too_small_mb, facts.rule.factor), facts.rule.min_mb(facts.past.job.resource))
+    return max(grow(too_small_mb, facts.rule.factor), facts.rule.min_mb(facts.runs.job.resource))

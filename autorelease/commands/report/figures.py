@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from statistics import fmean
 
-from autorelease.commands.report.summaries import Account, Accounts, Trouble
+from autorelease.commands.report.summaries import Accounts, JobSummary, Trouble
 from autorelease.condor.queue import Queue
 from autorelease.core.decision import RAISES, Reason
 from autorelease.core.policy import Policy
@@ -94,12 +94,12 @@ class Report:
 class Program:
     """What is kept of one owner's jobs of one executable."""
 
-    troubled: list[tuple[Account, Trouble]] = field(default_factory=list)
+    troubled: list[tuple[JobSummary, Trouble]] = field(default_factory=list)
     needs: Counter[Need] = field(default_factory=Counter)  # of those that succeeded
     successful_s: float = 0
     hours: dict[int, float] = field(default_factory=lambda: defaultdict(float))  # of the measured, by request
 
-    def add(self, account: Account) -> None:
+    def add(self, account: JobSummary) -> None:
         if account.trouble:
             self.troubled.append((account, account.trouble))
         if account.outcome == "succeeded":
@@ -109,7 +109,7 @@ class Program:
             self.hours[account.request_mb] += account.run_s / HOUR
 
 
-def make_report(queue: Queue, policy: Policy, selection: str, since: int) -> tuple[Report, list[Account]]:
+def make_report(queue: Queue, policy: Policy, selection: str, since: int) -> tuple[Report, list[JobSummary]]:
     """The report, and the jobs that were killed or raised."""
     programs: dict[tuple[str, str, str], Program] = defaultdict(Program)
     accounts, records, problems = Accounts(queue, policy, selection, since), 0, []
@@ -140,7 +140,7 @@ def make_report(queue: Queue, policy: Policy, selection: str, since: int) -> tup
     return report, sorted((account for account, _ in troubled), key=lambda one: tuple(map(int, one.job.split("."))))
 
 
-def totals_of(troubled: list[tuple[Account, Trouble]]) -> Totals:
+def totals_of(troubled: list[tuple[JobSummary, Trouble]]) -> Totals:
     def jobs_with(outcome: str) -> int:
         return len({account.job for account, _ in troubled if account.outcome == outcome})
 
@@ -163,7 +163,7 @@ def totals_of(troubled: list[tuple[Account, Trouble]]) -> Totals:
     )
 
 
-def hours_lost(troubled: list[tuple[Account, Trouble]]) -> float:
+def hours_lost(troubled: list[tuple[JobSummary, Trouble]]) -> float:
     return round(math.fsum(trouble.core_hours_lost for _, trouble in troubled), 4)
 
 

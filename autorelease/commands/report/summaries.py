@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from autorelease.condor import ad_probe, classads, job_runs, jobs
-from autorelease.condor.ad_probe import HOLD, AdProbe, Surroundings
+from autorelease.condor.ad_probe import HOLD, AdProbe, PoolState
 from autorelease.condor.classads import Ad
 from autorelease.condor.constraints import all_of, any_of, maybe_killed
 from autorelease.condor.queue import History, Queue
@@ -19,8 +19,8 @@ from autorelease.core.policy import Policy
 from autorelease.core.probe import Site
 from autorelease.core.resource import MEMORY, RESOURCES, Resource
 from autorelease.core.runs import (
+    JobRuns,
     Need,
-    Past,
     ended_in_its_last_hold,
     kills_of,
     last_kill,
@@ -49,7 +49,7 @@ class Trouble(NamedTuple):
     verdict: tuple[Reason, str | None] | None  # the planner's reason and rule, if it ended in a hold for this
 
 
-class Account(NamedTuple):
+class JobSummary(NamedTuple):
     job: str
     owner: str
     executable: str
@@ -70,12 +70,12 @@ class Accounts:
         self.selection = all_of(f"!({FINISHED}) || EnteredCurrentStatus >= {since}", selection)
         self.names = [*NAMES, *classads.NAME.findall(" ".join([selection, *(rule.match for rule in policy.rules)]))]
         # Today's slots and settings say little about last month, and a saved history has neither.
-        self.around = Surroundings(Site(), Slots(lambda *_: []), int(time.time()))
+        self.pool = PoolState(Site(), Slots(lambda *_: []), int(time.time()))
         self.history = History(iter(()), None)
         self.unreadable: list[str] = []
         self.bug = ""
 
-    def __iter__(self) -> Iterator[Account]:
+    def __iter__(self) -> Iterator[JobSummary]:
         counted = "(NumHoldsByReason ?: NumVacatesByReason ?: Autorelease ?: AutoreleaseDisk) isnt undefined"
         queued = all_of(any_of(FINISHED, maybe_killed(self.policy), counted), self.selection)
         seen = set()  # a job may leave the queue between the two readings
@@ -85,7 +85,7 @@ class Accounts:
         self.history = self.queue.history_since(self.since, self.selection, self.names)
         yield from (account for account in self.accounts_in(self.history.pages) if account.job not in seen)
 
-    def accounts_in(self, pages: Iterator[list[Ad]]) -> Iterator[Account]:
+    def accounts_in(self, pages: Iterator[list[Ad]]) -> Iterator[JobSummary]:
         for page in pages:
             results = evaluate_each(page, self.accounts_of)
             self.bug = self.bug or first_bug(results)
@@ -95,49 +95,49 @@ class Accounts:
             page.clear()
             yield from itertools.chain.from_iterable(one for one in results if not isinstance(one, Skip))
 
-    def accounts_of(self, ad: Ad) -> list[Account]:
+    def accounts_of(self, ad: Ad) -> list[JobSummary]:
         if not classads.is_true(ad, classads.from_old(self.selection)):
             return []
-        return [self.account_of(*view) for view in AdProbe(ad, MEMORY, self.around, True).views(self.policy.resources)]
+        return [self.account_of(*view) for view in AdProbe(ad, MEMORY, self.pool, True).views(self.policy.resources)]
 
-    def account_of(self, job: Job, probe: AdProbe) -> Account:
-        past = job_runs.read_past(probe.ad, job)
-        kill, verdict = last_kill(past, self.policy.memory_holds), None
-        if job.status != IDLE and ended_in_its_last_hold(past):
-            kill, verdict = self.when_it_was_held(probe, past)
-        kills, trouble = kills_of(past, kill), None
+    def account_of(self, job: Job, probe: AdProbe) -> JobSummary:
+        runs = job_runs.read_runs(probe.ad, job)
+        kill, verdict = last_kill(runs, self.policy.memory_holds), None
+        if job.status != IDLE and ended_in_its_last_hold(runs):
+            kill, verdict = self.when_it_was_held(probe, runs)
+        kills, trouble = kills_of(runs, kill), None
         raised = bool(job.record.to_mb or job.native_retries)
         if kills or raised:
-            lost_s, limit_mb = seconds_lost(past, kill), kill.limit_mb if kill else job.record.from_mb
-            first_mb = past.first_request_mb or job.record.first_mb or (limit_mb if kills == 1 else 0)
-            hours, each_s = past.cores * lost_s / HOUR, lost_s / max(kills, 1)
+            lost_s, limit_mb = seconds_lost(runs, kill), kill.limit_mb if kill else job.record.from_mb
+            first_mb = runs.first_request_mb or job.record.first_mb or (limit_mb if kills == 1 else 0)
+            hours, each_s = runs.cores * lost_s / HOUR, lost_s / max(kills, 1)
             trouble = Trouble(
-                kills, raised, first_mb, limit_mb, peak_of(past, kill), hours, each_s, past.recorded_at, verdict
+                kills, raised, first_mb, limit_mb, peak_of(runs, kill), hours, each_s, runs.recorded_at, verdict
             )
         last_mb = job.provisioned_mb if job.request_moves and job.status != IDLE else job.request_mb
-        return Account(
-            job.id, job.owner, job.executable, job.resource, outcome_of(past, kill), job.since, last_mb,
-            past.last_run_s or 0, need_of(past, kill), trouble,
+        return JobSummary(
+            job.id, job.owner, job.executable, job.resource, outcome_of(runs, kill), job.since, last_mb,
+            runs.last_run_s or 0, need_of(runs, kill), trouble,
         )  # fmt: skip
 
-    def when_it_was_held(self, probe: AdProbe, past: Past) -> tuple[Kill | None, tuple[Reason, str | None] | None]:
+    def when_it_was_held(self, probe: AdProbe, runs: JobRuns) -> tuple[Kill | None, tuple[Reason, str | None] | None]:
         """What a pass would have made of the job's last hold while that was fresh."""
         held: dict[str, object] = {}
-        if past.job.status == REMOVED:
+        if runs.job.status == REMOVED:
             held = {"JobStatus": HELD, **{name: classads.lookup(probe.ad, f"Last{name}") for name in HOLD}}
         with classads.overriding(probe.ad, {name: new for name, new in held.items() if new is not None}):
             job = probe.job()
-            with classads.overriding(probe.ad, {"EnteredCurrentStatus": self.around.now}):
-                decision = decide([(job, probe)], self.policy, self.around.site, job.since)
+            with classads.overriding(probe.ad, {"EnteredCurrentStatus": self.pool.now}):
+                decision = decide([(job, probe)], self.policy, self.pool.site, job.since)
         return (decision.kill, (decision.reason, decision.rule.name)) if decision else (None, None)
 
 
-def outcome_of(past: Past, kill: Kill | None) -> str:
-    status = past.job.status
+def outcome_of(runs: JobRuns, kill: Kill | None) -> str:
+    status = runs.job.status
     if status == COMPLETED:
-        return "succeeded" if past.succeeded else "failed"
+        return "succeeded" if runs.succeeded else "failed"
     if status == REMOVED:
-        return "removed_while_held" if kill and past.was_held_last else "removed"
+        return "removed_while_held" if kill and runs.was_held_last else "removed"
     if status == HELD:
         return "still_held" if kill else "held_for_another_reason"
     return "idle" if status == IDLE else "running"
