@@ -4,6 +4,7 @@ Against a frozen daemon the bindings block with the GIL held, where no thread or
 """
 
 import contextlib
+import ctypes
 import json
 import mmap
 import os
@@ -15,12 +16,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import IO, NoReturn, TypeVar
 
-from autorelease.condor.sandbox import die_with_parent
 from autorelease.errors import DEBUG, CondorError, TimedOut, as_user_error
 
 T = TypeVar("T")
 MAX_WAIT_SECONDS = 2_000_000
 SHEET_BYTES = 8192
+PR_SET_PDEATHSIG = 1
 
 
 class Timesheet:
@@ -101,3 +102,7 @@ def serve(parent: int, work: Callable[[], object], pipe: IO[bytes]) -> NoReturn:
             pipe.close()
     finally:
         os._exit(0)
+
+
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)

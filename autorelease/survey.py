@@ -9,141 +9,106 @@ from typing import TypeVar
 
 from autorelease.condor import classads
 from autorelease.condor.ad_probe import AdProbe
-from autorelease.condor.constraints import all_of, any_of, belonging_to, maybe_killed
+from autorelease.condor.constraints import IS_HELD, IS_IDLE, all_of, any_of, maybe_killed, still_as_raised, was_given_up
 from autorelease.condor.queue import PAGE
-from autorelease.condor.reader import Examined, Progress, Reader
+from autorelease.condor.reader import Progress, Reader
 from autorelease.condor.selection import Scope
 from autorelease.core.decision import Decision
 from autorelease.core.holds import suspect_hosts
-from autorelease.core.idle import WORTH_LOWERING
-from autorelease.core.job import HELD, IDLE, Group, SlotEvidence
-from autorelease.core.policy import Policy
-from autorelease.core.resource import MEMORY, Resource
-from autorelease.core.turns import grouped, within_max_releases
-from autorelease.core.verdict import decide
-from autorelease.deadline import run_with_deadline
-from autorelease.errors import Bug, CondorError, TimedOut
-from autorelease.siblings.evidence import GroupEstimate
-from autorelease.siblings.fetch import by_group, fetch_estimates, members
-from autorelease.units import DAY, duration
+from autorelease.core.job import HELD, IDLE, SlotEvidence
+from autorelease.core.plan import decide, within_max_releases
+from autorelease.core.probe import Context
+from autorelease.core.resource import Resource
+from autorelease.errors import CondorError
+from autorelease.siblings.fetch import Estimates, fetch_estimates
+from autorelease.units import DAY
 
 T = TypeVar("T")
-ATTRIBUTES = ["NotifyUser"]
-LEARNING_SECONDS = 10
 
 
 @dataclass
-class Survey:
+class Plan:
     decisions: list[Decision] = field(default_factory=list)  # in the order of their jobs' ids
     other_holds: int = 0
+    other_hold_labels: list[str] = field(default_factory=list)  # one for each, if they were asked for
     unread: int = 0  # jobs that there was no time to read
     suspects: dict[str, str] = field(default_factory=dict)  # hosts that seem out of memory, and why
-    estimates: dict[Group, GroupEstimate] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)  # what could not be read, so that some jobs must wait
     cut_short_by: CondorError | None = None  # why the schedd stopped taking writes
     side_problems: list[str] = field(default_factory=list)  # what failed, and keeps no job waiting
 
 
-def survey(reader: Reader, scope: Scope, progress: Progress = lambda *_: None, until: float = math.inf) -> Survey:
-    """`until`, by time.monotonic(), is when the whole pass must be over. Half of the time is kept for writing."""
-    queue, policy, result = reader.queue, reader.policy, Survey()
-    raised_and_idle = f"({any_of(*map(still_as_raised, policy.resources))}) && JobStatus == {IDLE}"
-    of_interest = all_of(f"JobStatus == {HELD} || {raised_and_idle}", scope.constraint)
-    counts = queue.count(of_interest)  # all that a quiet pass asks
-    learn_from_siblings(reader, scope, result, (until - time.monotonic()) / 5)
+@dataclass
+class Survey:
+    """One reading of the selected jobs. It fetches only those about which there may be something to decide."""
 
-    def read(constraint: str, at_most: float) -> list[Decision]:
-        total = int(at_most) if at_most <= PAGE else queue.count(constraint).total()
-        examined = reader.examine(
-            constraint, total, lambda probe: decision_of(probe, reader, result.estimates), progress, until
+    reader: Reader
+    scope: Scope
+    progress: Progress = lambda _done, _total: None
+    until: float = math.inf  # when the whole pass must be over, by time.monotonic(). Half is kept for writing.
+    label_other_hold: Callable[[AdProbe], str] | None = None  # if so, every held job is read
+    estimates: Estimates = field(default_factory=Estimates)
+    plan: Plan = field(default_factory=Plan)
+
+    def make_plan(self) -> Plan:
+        queue, policy, plan = self.reader.queue, self.reader.policy, self.plan
+        raised_and_idle = all_of(any_of(*map(still_as_raised, policy.resources)), IS_IDLE)
+        counts = queue.count(all_of(any_of(IS_HELD, raised_and_idle), self.scope.constraint))  # all a quiet pass asks
+        if policy.learns:
+            self.estimates = fetch_estimates(queue, policy, self.scope.user, (self.until - time.monotonic()) / 5)
+            plan.side_problems += filter(None, [self.estimates.problem])
+
+        held = self.decide_about(all_of(IS_HELD, "" if self.label_other_hold else maybe_killed(policy)), counts[HELD])
+        plan.other_holds = max(0, counts[HELD] - len(held) - plan.unread)
+        plan.suspects = suspect_hosts(decision.job for decision in held)
+
+        candidates = self.estimates.idle_candidates(policy)
+        if counts[IDLE]:
+            candidates += filter(None, map(self.maybe_unmatchable, policy.resources))
+        idle = self.decide_about(all_of(IS_IDLE, any_of(*candidates))) if candidates else []
+        plan.decisions = sorted(held + idle, key=lambda decision: (decision.job.cluster, decision.job.proc))
+        plan.problems = self.reader.problems
+        return plan
+
+    def decide_about(self, which: str, at_most: int | None = None) -> list[Decision]:
+        """`at_most` is a bound on the number of these jobs, which spares counting them if it is small."""
+        reader, constraint = self.reader, all_of(which, self.scope.constraint)
+        if at_most is None or at_most > PAGE:
+            at_most = reader.queue.count(constraint).total()
+        examined = reader.examine(constraint, at_most, self.decide_one, self.progress, self.until)
+        self.plan.unread += examined.unread
+        self.plan.other_hold_labels += [result for result in examined.results if isinstance(result, str)]
+        decisions = [result for result in examined.results if isinstance(result, Decision)]
+        decisions += [Decision(job, reader.policy.default, None, *skip[:2]) for job, skip in examined.skipped]
+        return within_max_releases(decisions, reader.policy.max_releases)
+
+    def decide_one(self, probe: AdProbe) -> Decision | str | None:
+        """This runs in the sandbox."""
+        policy = self.reader.policy
+        views = probe.views(policy.resources)
+        job = views[0][0]
+        decision = decide(views, Context(policy, probe.pool.site, self.reader.queue.now, self.estimates.of(job)))
+        if decision is None:
+            return self.label_other_hold(probe) if self.label_other_hold and job.status == HELD else None
+        notify_user = classads.string(probe.ad, "NotifyUser") if decision.gives_up else ""
+        kill, why, sizing, change = shared((decision.kill, decision.why, decision.sizing, decision.change))
+        return decision._replace(kill=kill, why=why, sizing=sizing, change=change, notify_user=notify_user)
+
+    def maybe_unmatchable(self, resource: Resource) -> str | None:
+        """A constraint for our raises that deserve another look. The rest are not read again at every pass."""
+        reader, record = self.reader, resource.record
+        if not reader.policy.checks_slots or (largest := reader.slots.largest(resource.in_slot)) is None:
+            return None
+        doubts = any_of(
+            f"{resource.request} > {largest}",
+            f'{record}.Basis =?= "{SlotEvidence.NO_SLOTS}" || {record}.Basis =?= "{SlotEvidence.ELSEWHERE}"',
+            was_given_up(resource),
+            f"EnteredCurrentStatus < {reader.queue.now - DAY}",
         )
-        result.unread += examined.unread
-        return within_max_releases(with_the_skipped(examined, reader), policy.max_releases)
-
-    held = read(all_of(f"JobStatus == {HELD}", maybe_killed(policy), scope.constraint), counts[HELD])
-    result.other_holds = max(0, counts[HELD] - len(held) - result.unread)
-    result.suspects = suspect_hosts(decision.job for decision in held)
-    idle_to_read = may_learn(result.estimates, policy)
-    for resource in policy.resources if counts[IDLE] else ():
-        idle_to_read += maybe_stranded(reader, resource)
-    idle = read(
-        all_of(f"JobStatus == {IDLE}", any_of(*idle_to_read), scope.constraint), math.inf if idle_to_read else 0
-    )
-    result.decisions = sorted(held + idle, key=lambda decision: (decision.job.cluster, decision.job.proc))
-    result.problems = reader.problems
-    return result
-
-
-def decision_of(probe: AdProbe, reader: Reader, estimates: dict[Group, GroupEstimate]) -> Decision | None:
-    views = probe.views(reader.policy.resources)
-    learned = estimates.get(views[0][0].group) if estimates else None
-    decision = decide(views, reader.policy, probe.pool.site, reader.queue.now, learned)
-    if decision is None:
-        return None
-    notify_user = classads.string(probe.ad, "NotifyUser") if decision.gives_up else ""
-    kill, why, sizing, change = shared((decision.kill, decision.why, decision.sizing, decision.change))
-    return decision._replace(kill=kill, why=why, sizing=sizing, change=change, notify_user=notify_user)
+        return all_of(still_as_raised(resource), doubts)
 
 
 @lru_cache(maxsize=4096)
 def shared(value: T) -> T:
-    """The first of equal values. Like jobs then share it, which halves their memory and the time to send them."""
+    """Return the first of equal values. Like jobs then share it, which halves their memory and the time to send it."""
     return value
-
-
-def with_the_skipped(examined: Examined[Decision], reader: Reader) -> list[Decision]:
-    skipped = [Decision(job, reader.policy.default, None, skip.reason, skip.why) for job, skip in examined.skipped]
-    return examined.results + skipped
-
-
-def still_as_raised(resource: Resource) -> str:
-    return f"{resource.record} isnt undefined && {resource.record}.To * {resource.per_mb} == {resource.request}"
-
-
-def maybe_stranded(reader: Reader, resource: Resource) -> list[str]:
-    """A constraint, if any, for our raises that deserve another look. The rest are not read again at every pass."""
-    if not any(rule.check_slots for rule in reader.policy.enabled_rules):
-        return []
-    if (largest := reader.slots.largest(resource.in_slot)) is None:
-        return []
-    record = resource.record
-    doubts = any_of(
-        f"{resource.request} > {largest}",
-        f'{record}.Basis =?= "{SlotEvidence.NO_SLOTS}" || {record}.Basis =?= "{SlotEvidence.ELSEWHERE}"',
-        f"{record}.GaveUp =?= (NumHolds ?: 0)",
-        f"EnteredCurrentStatus < {reader.queue.now - DAY}",
-    )
-    return [all_of(still_as_raised(resource), doubts)]
-
-
-def learn_from_siblings(reader: Reader, scope: Scope, result: Survey, seconds: float) -> None:
-    """A history that fails, or hangs, only turns learning off."""
-    if not reader.policy.learns:
-        return
-    seconds = min(seconds, LEARNING_SECONDS)
-    try:
-        result.estimates = run_with_deadline(
-            seconds, lambda: fetch_estimates(reader.queue, reader.policy, belonging_to(scope.user))
-        )
-    except TimedOut:
-        result.side_problems.append(f"Nothing was learned from siblings: reading them took over {duration(seconds)}.")
-    except (CondorError, Bug) as error:
-        result.side_problems.append(f"Nothing was learned from siblings. {error}")
-
-
-def may_learn(estimates: dict[Group, GroupEstimate], policy: Policy) -> list[str]:
-    """A constraint, if any, for the idle jobs that a lesson may change. The rest are not read at every pass."""
-    if not (estimates and any(rule.raise_siblings for rule in policy.enabled_rules)):
-        return []
-    by_cluster = grouped(estimates, lambda group: group.cluster)
-    firsts = {
-        cluster: [estimates[group].estimate.first_mb for group in groups] for cluster, groups in by_cluster.items()
-    }
-
-    def first(choose: Callable[[list[int]], int]) -> str:
-        return by_group({cluster: choose(sizes) for cluster, sizes in firsts.items()})
-
-    too_large = f"RequestMemory > {WORTH_LOWERING} * max({{Autorelease.First, {first(min)}}})"
-    our_guess = f"{still_as_raised(MEMORY)} && Autorelease.Retry == 0"
-    retried = members({group.cluster for group, learned in estimates.items() if learned.tries})
-    return [all_of(members(firsts), any_of(f"RequestMemory < {first(max)}", all_of(our_guess, too_large), retried))]

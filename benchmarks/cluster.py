@@ -8,10 +8,10 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from autorelease.core.job import COMPLETED, HELD, IDLE, RUNNING, Job, Record, SlotEvidence
+from autorelease.core.plan import decide
 from autorelease.core.policy import Policy
-from autorelease.core.probe import Site, SlotFit
+from autorelease.core.probe import Context, Site, SlotFit
 from autorelease.core.runs import JobRuns
-from autorelease.core.verdict import decide
 from autorelease.siblings.estimate import NEWEST, Sibling, learn
 from autorelease.siblings.evidence import GroupEstimate, as_sibling, as_siblings, mean_killed_run
 from autorelease.units import MINUTE, round_up
@@ -74,8 +74,7 @@ class Cluster:
     def run(self) -> "Cluster":
         next_pass = 0.0
         while self.fresh or self.released or self.running or self.held:
-            while (self.released or self.fresh) and len(self.running) < self.slots:
-                self.start((self.released or self.fresh).popleft())
+            self.fill_slots()
             if self.running and self.running[0][0] < next_pass:
                 self.now, proc = heapq.heappop(self.running)
                 self.end(proc)
@@ -85,6 +84,10 @@ class Cluster:
                 next_pass = max(next_pass, self.running[0][0] // MINUTE * MINUTE + MINUTE)
             self.make_a_pass()
         return self
+
+    def fill_slots(self) -> None:
+        while (self.released or self.fresh) and len(self.running) < self.slots:
+            self.start((self.released or self.fresh).popleft())
 
     def start(self, proc: int) -> None:
         runs = self.begun.get(proc) or JobRuns(self.fresh_job)
@@ -115,8 +118,7 @@ class Cluster:
 
     def make_a_pass(self) -> None:
         rule = self.policy.default
-        needs_a_lesson = (rule.learn_retries and self.held) or (rule.raise_siblings and (self.fresh or self.released))
-        if needs_a_lesson and self.kills and self.endings > self.endings_learned_from * RELEARN:
+        if self.has_jobs_to_size() and self.kills and self.endings > self.endings_learned_from * RELEARN:
             newest = list(itertools.islice(self.succeeded, NEWEST))
             unfinished = as_siblings(list(self.begun.values()), (), self.now, newest, mean_killed_run(self.earlier))
             estimate = learn([*newest, *unfinished], self.earlier, self.first_mb, rule.max_memory_mb)
@@ -129,11 +131,15 @@ class Cluster:
         self.released.extend(proc for proc in self.held if self.begun[proc].job.status == IDLE)
         self.held.clear()
 
+    def has_jobs_to_size(self) -> bool:
+        rule = self.policy.default
+        return bool((rule.learn_retries and self.held) or (rule.raise_siblings and (self.fresh or self.released)))
+
     def decide_about(self, proc: int) -> None:
         self.begun[proc] = self.begun[proc]._replace(job=self.after_a_pass(self.begun[proc].job))
 
     def after_a_pass(self, job: Job) -> Job:
-        decision = decide([(job, NoLimits())], self.policy, SITE, job.since, self.learned)
+        decision = decide([(job, NoLimits())], Context(self.policy, SITE, job.since, self.learned))
         if not (decision and decision.change and decision.new_mb):
             return job
         return job._replace(status=IDLE, request_mb=decision.new_mb, record=decision.change.record)

@@ -36,9 +36,8 @@ def start(version: str, settings: str = "", *, startd: bool = True, kernel: bool
     home.chmod(0o755)
     cgroups = job_cgroups(home.name) if root and startd and kernel else {}
     users = configure(home, root, KERNEL_KILLS if cgroups else STOCK_POLICY, settings, startd)
-    master = daemons.installed_master()
-    command = jail(root, cgroups) if root else [str(master), "-f"]
-    path = f"{master.parent}:{master.parent.parent}/bin:/usr/bin" if master and not root else "/usr/sbin:/usr/bin"
+    command = jail(root, cgroups) if root else [str(daemons.installed_master()), "-f"]
+    path = f"{release_dir(root)}/sbin:{release_dir(root)}/bin:/usr/bin"
     with subprocess.Popen(
         [sys.executable, keeper.__file__, home, *cgroups.values(), "--", *command],
         env={"PATH": f"{path}:/sbin:/bin", "CONDOR_CONFIG": str(home / "condor_config")},
@@ -61,12 +60,7 @@ def start(version: str, settings: str = "", *, startd: bool = True, kernel: bool
 def configure(home: Path, root: Path | None, limits: str, settings: str, startd: bool) -> tuple[str, ...]:
     """Lay out the pool's folder, and return the users who can submit."""
     me = pwd.getpwuid(os.geteuid())
-    users, uid, gid = (me.pw_name,), me.pw_uid, me.pw_gid
-    if uid == 0:
-        rows = [line.split(":") for line in ((root or Path("/")) / "etc/passwd").read_text().splitlines()]
-        ids = {row[0]: (int(row[2]), int(row[3])) for row in rows}
-        uid, gid = ids.get("condor") or ids["daemon"]
-        users = tuple(user for user in USERS if user in ids)  # type: ignore[assignment]
+    users, uid, gid = accounts(root)
     for name in ("log", "spool", "execute", "work"):
         (home / name).mkdir()
         os.chown(home / name, uid, gid)
@@ -77,8 +71,7 @@ def configure(home: Path, root: Path | None, limits: str, settings: str, startd:
         copy.chmod(0o755)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    master = daemons.installed_master()
-    release = master.parent.parent if master and not root else Path("/usr")
+    release = release_dir(root)
     lines = [
         f"RELEASE_DIR = {release}",
         "LIBEXEC = $(RELEASE_DIR)/libexec" + ("/condor" if release == Path("/usr") else ""),
@@ -96,6 +89,21 @@ def configure(home: Path, root: Path | None, limits: str, settings: str, startd:
     (home / "condor_config").write_text("\n".join(lines) + "\n")
     (home / "condor_config").chmod(0o644)
     return users
+
+
+def accounts(root: Path | None) -> tuple[tuple[str, ...], int, int]:
+    """The users who can submit, and the daemons' own user and group ids."""
+    me = pwd.getpwuid(os.geteuid())
+    if me.pw_uid:
+        return (me.pw_name,), me.pw_uid, me.pw_gid
+    rows = [line.split(":") for line in ((root or Path("/")) / "etc/passwd").read_text().splitlines()]
+    ids = {row[0]: (int(row[2]), int(row[3])) for row in rows}
+    return tuple(user for user in USERS if user in ids), *(ids.get("condor") or ids["daemon"])
+
+
+def release_dir(root: Path | None) -> Path:
+    master = daemons.installed_master()
+    return master.parent.parent if master and not root else Path("/usr")
 
 
 def job_cgroups(name: str) -> dict[str, str]:

@@ -9,9 +9,9 @@ from autorelease.condor.ad_probe import AdProbe, NotRead, PoolState
 from autorelease.condor.slots import Slots
 from autorelease.core.decision import Reason
 from autorelease.core.job import HELD, Job, SlotEvidence
-from autorelease.core.probe import Limit, Site, SlotFit
+from autorelease.core.plan import decide
+from autorelease.core.probe import Context, Limit, Site, SlotFit
 from autorelease.core.resource import MEMORY
-from autorelease.core.verdict import decide
 from testpool.pool import kernel_message
 
 NOW = 1_800_000_000
@@ -65,8 +65,8 @@ class World:
         return self.effect if record.to_mb > self.effect_above_mb else None
 
 
-def decide_held(job, probe, *rest):
-    return decide([(job, probe)], *rest)
+def decide_job(job, probe, *context):
+    return decide([(job, probe)], Context(*context))
 
 
 def long_form(attrs):

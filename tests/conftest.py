@@ -25,13 +25,14 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
-    """A wait that timed out shows what the jobs were doing."""
+    """A test that fails shows what the jobs were doing."""
     try:
         return (yield)
-    except TimeoutError as error:
+    except Exception as error:
         for pool in getattr(item, "pools", []):
-            names = "JobStatus RequestMemory NumJobStarts HoldReason LastHoldReason RemoteHost"
-            error.add_note(f"Queue: {pool.jobs(attributes=names)}\nHistory: {pool.history(attributes=names)}")
+            names = "JobStatus RequestMemory RequestDisk Autorelease AutoreleaseDisk NumJobStarts HoldReason LastHoldReason RemoteHost"
+            with contextlib.suppress(RuntimeError):  # its schedd may be down
+                error.add_note(f"Queue: {pool.jobs(attributes=names)}\nHistory: {pool.history(attributes=names)}"[:5000])
         raise
 
 

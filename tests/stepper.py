@@ -8,7 +8,7 @@ import os
 import sys
 
 from autorelease.cli.main import main
-from autorelease.condor.live.schedd import Schedd
+from autorelease.condor.live import writes
 
 stop_at, steps, keyboard = int(sys.argv.pop(1)), itertools.count(), os.dup(0)
 
@@ -23,5 +23,5 @@ def pausing(write):
     return paused_write
 
 
-Schedd.edit, Schedd.release = pausing(Schedd.edit), pausing(Schedd.release)
+writes.edit, writes.release = pausing(writes.edit), pausing(writes.release)
 main()

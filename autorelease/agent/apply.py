@@ -2,7 +2,7 @@
 
 A raise is three writes: the record, the request and the release. A job that has changed since it was read drops out,
 and the rest go on. Of racing copies only one gets past the record, and a copy that dies leaves a record from which the
-next pass carries on. (`check` makes the only other edit, which meets no job.)
+next pass carries on.
 """
 
 import secrets
@@ -10,70 +10,24 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 
 from autorelease.agent import guards
+from autorelease.agent.batches import Batch, Lot, batches, change_of, changes_of
 from autorelease.condor import jobs
 from autorelease.condor.constraints import all_of
+from autorelease.condor.live import writes
 from autorelease.condor.live.schedd import Schedd
 from autorelease.condor.record import record_text
-from autorelease.core.decision import Change, Decision, Reason
+from autorelease.core.decision import Decision, Reason
 from autorelease.core.job import Job
-from autorelease.core.resource import Resource
-from autorelease.core.turns import grouped, in_turns, longest_waiting_first
+from autorelease.core.turns import grouped
 from autorelease.errors import Refused
 
-# Each write scans the whole queue, and the schedd serves nobody else meanwhile. So jobs that get the same record
-# share a write, as a "lot", and lots that get the same request and release share those writes, as a "batch".
-BATCH = 6500  # jobs
-ROUND = 60  # lots that are sorted into batches together
-
 HAS_CHANGED = "it changed while this pass was under way"
-
-Lot = list[Decision]
-Batch = list[Lot]
 
 
 def apply(schedd: Schedd, decisions: Iterable[Decision], has_time: Callable[[], bool]) -> Iterator[list[Decision]]:
     """Yield each batch as it turned out: a job may have changed or been refused, or time may have run out."""
     for batch in batches(decisions):
         yield apply_batch(schedd, batch, has_time)
-
-
-def batches(decisions: Iterable[Decision]) -> Iterator[Batch]:
-    """New requests before mere notes. Owners take turns by the write, since that is what takes the time."""
-    writes = longest_waiting_first(decision for decision in decisions if decision.change)
-    for urgent in (True, False):
-        lots = lots_in_turn([decision for decision in writes if bool(decision.new_mb) == urgent])
-        for start in range(0, len(lots), ROUND):
-            for alike in grouped(lots[start : start + ROUND], lambda lot: after_the_record(lot[0])).values():
-                yield from no_larger_than_a_batch(alike)
-
-
-def lots_in_turn(writes: list[Decision]) -> list[Lot]:
-    """The lots that hold every owner's first jobs, then those that hold every owner's next, and so on."""
-    lots, lines = list[Lot](), dict[str, list[int]]()
-    for alike in grouped(writes, after_the_record).values():
-        for same in grouped(alike, changes_of).values():
-            for start in range(0, len(same), BATCH):
-                lots.append(same[start : start + BATCH])
-                for owner in dict.fromkeys(decision.job.owner for decision in lots[-1]):
-                    lines.setdefault(owner, []).append(len(lots) - 1)
-    return [lots[index] for index in dict.fromkeys(in_turns(lines.values()))]
-
-
-def after_the_record(decision: Decision) -> tuple[Resource, Reason | None, int | None, str | None]:
-    """What the jobs of a batch must share."""
-    change = change_of(decision)
-    lowering = decision.reason if decision.action == "lower" else None
-    return decision.job.resource, lowering, change.request_mb, change.release_reason
-
-
-def no_larger_than_a_batch(lots: list[Lot]) -> Iterator[Batch]:
-    batch: Batch = []
-    for lot in lots:
-        if sum(map(len, batch)) + len(lot) > BATCH:
-            yield batch
-            batch = []
-        batch.append(lot)
-    yield batch
 
 
 def apply_batch(schedd: Schedd, batch: Batch, has_time: Callable[[], bool]) -> list[Decision]:
@@ -118,12 +72,12 @@ def finish(schedd: Schedd, begun: list[Decision], recorded: int, token: str) -> 
         return outcomes(schedd, begun, recorded, done=ours)
 
     new_value = str(change.request_mb * resource.per_mb)
-    edited = schedd.edit(guards.ready_for_request(read, token), resource.request, new_value)
+    edited = writes.edit(schedd, guards.ready_for_request(read, token), resource.request, new_value)
     if change.release_reason is None:
         return outcomes(schedd, begun, edited, all_of(ours, guards.requesting(resource, change.request_mb)))
 
     ready, reason = guards.ready_for_release(read, change.request_mb, token), change.release_reason
-    released = schedd.release(ready, reason)
+    released = writes.release(schedd, ready, reason)
     by_us = f'substr(ReleaseReason ?: LastReleaseReason, 0, {len(reason)}) =?= "{reason}"'
     return outcomes(schedd, begun, released, all_of(ours, by_us), refused=ready)
 
@@ -138,11 +92,11 @@ def write_record(schedd: Schedd, lot: Lot, token: str) -> int:
     if change.request_mb is None:
         guard = guards.not_yet_noted(read, change.record)
     elif lot[0].action == "lower":
-        schedd.edit(guards.as_read(read), resource.request, str(change.request_mb * resource.per_mb))
+        writes.edit(schedd, guards.as_read(read), resource.request, str(change.request_mb * resource.per_mb))
         guard = guards.just_lowered(read, change.request_mb)
     else:
         guard = guards.as_read(read)
-    return schedd.edit(guard, resource.record, record_text(change.record, token, int(time.time())))
+    return writes.edit(schedd, guard, resource.record, record_text(change.record, token, int(time.time())))
 
 
 def outcomes(schedd: Schedd, planned: list[Decision], written: int, done: str, refused: str = "") -> list[Decision]:
@@ -163,15 +117,6 @@ def outcomes(schedd: Schedd, planned: list[Decision], written: int, done: str, r
 
 def ids(schedd: Schedd, constraint: str) -> set[str]:
     return {jobs.identify(ad).id for ad in schedd.query(constraint, ["ClusterId", "ProcId"])}
-
-
-def change_of(decision: Decision) -> Change:
-    assert decision.change
-    return decision.change
-
-
-def changes_of(decision: Decision) -> tuple[Change | None, Change | None]:
-    return decision.change, decision.other_resource.change if decision.other_resource else None
 
 
 def jobs_of(decisions: list[Decision]) -> list[Job]:

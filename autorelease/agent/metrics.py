@@ -5,7 +5,7 @@ from collections import Counter
 
 from prometheus_client import CollectorRegistry, Gauge, write_to_textfile
 
-from autorelease.core.decision import ACTIONS, NEEDS_A_PERSON, Decision
+from autorelease.core.decision import ACTIONS, Decision
 from autorelease.core.resource import RESOURCES
 
 
@@ -23,7 +23,7 @@ def write_metrics(path: str, decisions: list[Decision], seconds: float) -> list[
     for reason, action in ACTIONS.items():
         jobs.labels(action, reason.value).set(by_reason[reason])
     stopped = gauge("jobs_needing_a_person", "Jobs on which autorelease has given up.", "resource")
-    by_resource = Counter(decision.job.resource for decision in decisions if decision.reason in NEEDS_A_PERSON)
+    by_resource = Counter(decision.job.resource for decision in decisions if decision.needs_a_person)
     for resource in RESOURCES:
         stopped.labels(resource.name).set(by_resource[resource])
     try:

@@ -8,18 +8,21 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 
-from autorelease.core.decision import Decision
+from autorelease.agent.one_pass import PassResult
 from autorelease.core.suggest import CommandBuilder, command_for
 from autorelease.units import duration, printable
 
 SECONDS = 20
 
 
-def notify(command: Sequence[str], schedd: str, given_up: list[Decision], commands: CommandBuilder) -> list[str]:
-    """What went wrong, if anything. Files stand in for pipes, which a command's own children could hold open."""
+def notify(command: Sequence[str], result: PassResult, commands: CommandBuilder) -> list[str]:
+    """Run the command, and return what went wrong. Files stand in for pipes, which its children could hold open."""
+    if not (command and result.given_up):
+        return []
+    schedd, for_owners = result.summary.figures["schedd"], commands._replace(policy_options=())
     jobs = [
-        {**decision.fields(), "notify_user": decision.notify_user or None, "command": command_for(decision, commands)}
-        for decision in given_up
+        {**decision.fields(), "notify_user": decision.notify_user or None, "command": command_for(decision, for_owners)}
+        for decision in result.given_up
     ]
     try:
         with tempfile.TemporaryFile("w+") as news, tempfile.TemporaryFile("w+", errors="replace") as output:

@@ -1,68 +1,130 @@
-"""One pass of the agent: survey the queue, and apply the plan while there is time."""
+"""One pass of the agent: in a child process with a deadline, survey the queue and apply the plan."""
 
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Protocol
 
 from autorelease.agent.apply import apply
+from autorelease.agent.budget import Budget
+from autorelease.agent.watch import Remaining, find_remaining
 from autorelease.condor.live.schedd import Schedd
 from autorelease.condor.reader import Reader
-from autorelease.condor.selection import Scope
+from autorelease.condor.selection import Scope, Selection, refuse_others, refuse_unknown, resolve
 from autorelease.core.decision import Decision, Reason
-from autorelease.errors import CondorError
-from autorelease.survey import Survey, survey
-from autorelease.units import plural
-
-SECONDS_TO_TELL_OF_A_JOB = 2e-5  # in the summary, JSON and metrics
-
-PassProgress = Callable[[str, int, int], None]  # what is being done, to how many jobs so far, of how many
-
-
-class Budget:
-    """A pass stops writing early enough to finish its batch and tell what it did, before it is killed."""
-
-    def __init__(self, began: float, timeout: float) -> None:
-        self.killed_at, self.reserve = began + timeout, timeout / 5
-        self.last_asked, self.longest_step = 0.0, 0.0
-
-    def has_time(self, jobs: int) -> bool:
-        """The first write is always allowed, or a short timeout would let nothing be done."""
-        now, is_first = time.monotonic(), not self.last_asked
-        self.longest_step = 0 if is_first else max(self.longest_step, now - self.last_asked)
-        self.last_asked = now
-        needed = max(self.reserve, 2 * self.longest_step) + jobs * SECONDS_TO_TELL_OF_A_JOB
-        return is_first or now + needed < self.killed_at
+from autorelease.core.policy import Policy
+from autorelease.deadline import Timesheet, run_with_deadline
+from autorelease.errors import DEBUG, Bug, CannotWrite, CondorError, TimedOut
+from autorelease.summary import Summary, about_plan, about_selection, about_unseen_slots, summarize
+from autorelease.survey import Plan, Survey
+from autorelease.units import duration, plural
 
 
-def run_pass(
-    schedd: Schedd,
-    reader: Reader,
-    scope: Scope,
-    budget: Budget,
-    progress: PassProgress,
-    tell: Callable[[list[Decision]], None],
-) -> Survey:
-    """The plan as it turned out. `tell` hears of each batch as soon as it is written."""
-    planned = survey(
-        reader, scope, lambda done, total: progress("Reading", done, total), budget.killed_at - budget.reserve
-    )
-    to_write = sum(1 for decision in planned.decisions if decision.change)
-    outcomes: dict[tuple[int, int], Decision] = {}
-    failure: CondorError | None = None
-    try:
-        for batch in apply(schedd, planned.decisions, lambda: budget.has_time(len(planned.decisions))):
-            outcomes.update((id_of(decision), decision) for decision in batch)
-            tell(batch)
-            progress("Writing", len(outcomes), to_write)
-    except CondorError as error:  # what was done before it must still be told
-        failure = error
-    decisions = [outcomes.get(id_of(decision)) or not_written(decision) for decision in planned.decisions]
-    problems = planned.problems + ([str(failure)] if failure else refusals(schedd, decisions))
-    return replace(planned, decisions=decisions, problems=problems, cut_short_by=failure)
+class Observer(Protocol):
+    """Hears of a pass while it is under way, in the pass's own process."""
+
+    def progress(self, doing: str, done: int, total: int) -> None: ...
+
+    def batch_written(self, batch: list[Decision]) -> None: ...
+
+    def pass_done(self, plan: Plan, summary: Summary, seconds: float) -> list[str]:
+        """Returns what went wrong in telling of the pass."""
 
 
-def id_of(decision: Decision) -> tuple[int, int]:
-    return decision.job.cluster, decision.job.proc
+@dataclass
+class PassResult:
+    summary: Summary
+    given_up: list[Decision] = field(default_factory=list)
+    remaining: Remaining | None = None
+    cannot_write: bool = False  # the schedd lets this user do no part of a pass
+
+
+@dataclass(frozen=True)
+class Agent:
+    name: str | None
+    pool: str | None
+    selection: Selection
+    observer: Observer
+    timeout: float
+    metrics_file: str | None = None
+    returns_decisions: bool = False  # there may be 100,000, which take a while to send back
+    until_done: bool = False
+
+    def make_pass(self, policy: Policy, is_first: bool = True) -> PassResult:
+        """Raises BadInput if no later pass could do better. Any other failure is among the result's problems."""
+        sheet = Timesheet()
+        try:
+            return run_with_deadline(self.timeout, lambda: self.in_the_child(policy, sheet, is_first))
+        except TimedOut:
+            sheet.catch_up()
+            timed_out = f"Timed out after {duration(self.timeout)}, {sheet.activity}."
+            problem = f"{timed_out} The time went: {sheet.account()}. What was written stays done."
+            return PassResult(Summary(problems=[problem]))
+        except (CondorError, Bug) as error:
+            if DEBUG.get():
+                raise
+            return PassResult(Summary(problems=[str(error)]), cannot_write=isinstance(error, CannotWrite))
+
+    def in_the_child(self, policy: Policy, sheet: Timesheet, is_first: bool) -> PassResult:
+        budget, schedd = Budget(self.timeout), Schedd(self.name, self.pool, sheet.doing)
+        reader, scope = Reader(schedd, policy), self.scope_in(schedd, is_first)
+        reading = partial(self.observer.progress, "Reading")
+        plan = Survey(reader, scope, reading, until=budget.killed_at - budget.reserve).make_plan()
+        self.carry_out(schedd, plan, budget)
+
+        summary, seconds = summarize(schedd, policy, scope, plan), round(time.monotonic() - sheet.began, 3)
+        summary.notes = about_selection(schedd, scope) if is_first else []  # later, its jobs have simply ended
+        summary.notes += self.about_time(plan, sheet) + about_unseen_slots(plan)
+        if self.metrics_file and not plan.problems:
+            from autorelease.agent.metrics import write_metrics  # whose library takes a tenth of a quiet pass to load
+
+            summary.problems += write_metrics(self.metrics_file, plan.decisions, seconds)
+        summary.problems += self.observer.pass_done(plan, summary, seconds)
+        summary.notes[:0] = about_plan(plan)  # the log has events of its own for these
+        result = PassResult(summary, given_up=[decision for decision in plan.decisions if decision.gives_up])
+        self.add_remaining(result, reader, scope, plan)
+        if not self.returns_decisions:
+            summary.decisions = []
+        return result
+
+    def scope_in(self, schedd: Schedd, is_first: bool) -> Scope:
+        if schedd.access.obstacle:
+            raise CannotWrite(schedd.access.obstacle)
+        scope = resolve(self.selection, schedd)
+        refuse_others(scope)
+        if is_first and self.until_done:
+            refuse_unknown(scope, schedd)
+        return scope
+
+    def carry_out(self, schedd: Schedd, plan: Plan, budget: Budget) -> None:
+        """Write the plan while there is time, and change it to say how each write turned out."""
+        to_write = sum(1 for decision in plan.decisions if decision.change)
+        outcomes: dict[str, Decision] = {}
+        try:
+            for batch in apply(schedd, plan.decisions, lambda: budget.has_time(len(plan.decisions))):
+                outcomes.update((decision.job.id, decision) for decision in batch)
+                self.observer.batch_written(batch)
+                self.observer.progress("Writing", len(outcomes), to_write)
+        except CondorError as error:  # what was done before it must still be told
+            plan.cut_short_by = error
+        plan.decisions = [outcomes.get(decision.job.id) or not_written(decision) for decision in plan.decisions]
+        plan.problems += [str(plan.cut_short_by)] if plan.cut_short_by else refusals(schedd, plan.decisions)
+
+    def about_time(self, plan: Plan, sheet: Timesheet) -> list[str]:
+        waiting = plan.unread + sum(1 for decision in plan.decisions if decision.reason == Reason.OUT_OF_TIME)
+        if not waiting:
+            return []
+        return [
+            f"The pass ran out of time, and left {plural(waiting, 'job')} for the next. "
+            f"Of its {duration(self.timeout)}, the time went: {sheet.account()}."
+        ]
+
+    def add_remaining(self, result: PassResult, reader: Reader, scope: Scope, plan: Plan) -> None:
+        try:
+            if self.until_done and not plan.cut_short_by:
+                result.remaining = find_remaining(reader, scope, plan.decisions)
+        except CondorError as error:  # the news of what was done must still get out
+            result.summary.problems.append(str(error))
 
 
 def not_written(decision: Decision) -> Decision:

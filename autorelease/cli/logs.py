@@ -10,6 +10,10 @@ from typing import Any
 import structlog
 
 from autorelease.core.decision import Decision, Reason
+from autorelease.core.folding import exact_ids
+from autorelease.core.holds import host_of
+from autorelease.summary import Summary
+from autorelease.survey import Plan
 from autorelease.units import printable
 
 ERASE_LINE = "\r\x1b[K"
@@ -50,9 +54,12 @@ class Stderr:
 
 
 class Log:
-    def __init__(self, style: str = "console", quiet: bool = False) -> None:
+    """The Observer of a pass."""
+
+    def __init__(self, style: str = "console", quiet: bool = False, speaks_on_a_terminal: bool = False) -> None:
         self.stderr, self.is_json = Stderr(), style == "json"
         self.on_terminal = sys.stderr.isatty() and not self.is_json and not quiet
+        self.for_a_person = speaks_on_a_terminal and self.on_terminal  # who is told in short lines, in place of events
         as_json: list[Any] = [structlog.processors.TimeStamper(fmt="iso"), structlog.processors.JSONRenderer()]
         for_the_console = partial(console_line, ERASE_LINE if self.on_terminal else "")
         self.events = structlog.wrap_logger(
@@ -69,7 +76,22 @@ class Log:
         if total >= LONG and self.on_terminal:
             self.stderr.write(ERASE_LINE + (f"{doing}: {done:,} of {total:,} jobs" if done < total else ""))
 
-    def outcomes(self, batch: list[Decision]) -> None:
+    def pass_done(self, plan: Plan, summary: Summary, seconds: float) -> list[str]:
+        if not (self.for_a_person or plan.cut_short_by):
+            self.warnings(plan)
+            self.events.info("pass_done", **summary.figures, notes=summary.notes or None, seconds=seconds)
+        return [self.stderr.failure] if self.stderr.failure else []
+
+    def warnings(self, plan: Plan) -> None:
+        if plan.suspects:  # the summary names them at every pass
+            for host in plan.suspects.keys() & {host_of(one.job) for one in plan.decisions if one.new_mb}:
+                self.events.warning("host_out_of_memory", host=host, advice=plan.suspects[host])
+        if unreadable := [decision.job for decision in plan.decisions if decision.reason == Reason.UNREADABLE]:
+            self.events.warning("jobs_unreadable", count=len(unreadable), jobs=exact_ids(unreadable))
+
+    def batch_written(self, batch: list[Decision]) -> None:
+        if self.for_a_person:
+            return
         with self.stderr.in_one_write():
             for decision in batch:
                 self.outcome(decision)

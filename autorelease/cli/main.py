@@ -1,4 +1,4 @@
-"""The commands. A quiet pass is mostly start-up, so what only one command needs is imported there."""
+"""The commands. Each reads its options, calls the layer below, and prints."""
 
 import dataclasses
 import errno
@@ -8,23 +8,23 @@ import os
 import signal
 import sys
 import traceback
+from functools import partial
 from typing import Any
 
 import click
 
+from autorelease.agent.notify import notify
+from autorelease.agent.one_pass import Agent
 from autorelease.cli import options, plan_text, screen
 from autorelease.cli.logs import Log
 from autorelease.cli.options import Setup, example
-from autorelease.cli.passes import Passes
-from autorelease.commands import preview
 from autorelease.condor.live.schedd import Schedd
-from autorelease.condor.reader import Reader
-from autorelease.condor.selection import parse_selection, resolve
-from autorelease.errors import DEBUG, CondorError, UserError, as_user_error
-from autorelease.survey import survey
+from autorelease.condor.selection import JOB_IDS, parse_word, resolve
+from autorelease.errors import DEBUG, BadInput, CondorError, UserError, as_user_error
+from autorelease.summary import heading
 from autorelease.units import parse_request, plural
 
-Words = tuple[str, ...]
+# Each command that only reads imports its own modules, which spares a quiet pass a tenth of its time.
 
 
 @click.group(
@@ -39,10 +39,10 @@ def cli() -> None:
     """
 
 
-def start(shared: dict[str, Any], quiet: bool = False) -> tuple[Setup, Log]:
-    """The log is left where main() can find it, to tell of an error."""
+def start(shared: dict[str, Any], speaks_on_a_terminal: bool = False) -> tuple[Setup, Log]:
+    """Read the options that commands share. The log is left where main() can find it, to tell of an error."""
     setup = Setup(**shared)
-    log = click.get_current_context().obj["log"] = Log(setup.log_format, quiet)
+    log = click.get_current_context().obj["log"] = Log(setup.log_format, setup.quiet, speaks_on_a_terminal)
     return setup, log
 
 
@@ -53,41 +53,37 @@ def fail_on(problems: list[str]) -> None:
 
 @cli.command("dry-run", epilog=example("autorelease dry-run 4211 --max-memory 16GB"))
 @options.together(options.select, options.saved, options.as_json, options.policy_values, options.schedd)
-def dry_run(words: Words, constraint: Words, allusers: bool, as_json: bool, **shared: Any) -> None:
+def dry_run(as_json: bool, **shared: Any) -> None:
     """Show what a pass would do, and change nothing."""
-    (setup, log), selection = start(shared), parse_selection(words, constraint, allusers)
-    policy = setup.with_values(setup.load_policy())
-    queue = setup.open_queue(policy, constraint)
-    reader, scope = Reader(queue, policy), resolve(selection, queue)
-    planned = survey(reader, scope, lambda done, total: log.progress("Reading", done, total))
-    remarks = preview.about_preview(reader, scope, planned)
-    problems = planned.problems + planned.side_problems
+    from autorelease.commands.preview import preview
+
+    setup, log = start(shared)
+    selection, policy = setup.selection, setup.with_values(setup.load_policy())
+    queue = setup.open_queue(policy)
+    summary = preview(queue, policy, resolve(selection, queue), partial(log.progress, "Reading"))
     if as_json:
-        plan_text.print_json(planned.decisions, plan_text.summary(reader, scope, planned), remarks, problems)
+        plan_text.print_json(summary)
     else:
-        other_holds = preview.other_holds_by_cause(queue, scope, planned)
-        plan_text.print_table(screen.wrapped(plan_text.heading(queue, policy, scope)), planned, other_holds, remarks)
-    fail_on(problems)
+        print(screen.wrapped(summary.title), end="\n\n")
+        plan_text.print_table(summary)
+    fail_on(summary.problems)
 
 
 @cli.command(epilog=example("autorelease run --metrics-file /var/lib/autorelease/autorelease.prom"))
 @options.together(options.select, options.passes, options.as_json, options.policy_values, options.schedd)
-def run(
-    words: Words,
-    constraint: Words,
-    allusers: bool,
-    timeout: float,
-    metrics_file: str | None,
-    quiet: bool,
-    as_json: bool,
-    **shared: Any,
-) -> None:
+def run(timeout: float, metrics_file: str | None, as_json: bool, **shared: Any) -> None:
     """Make one pass: raise and release the jobs held for memory."""
-    (setup, log), selection = start(shared, quiet), parse_selection(words, constraint, allusers)
+    setup, log = start(shared)
+    agent = Agent(setup.name, setup.pool, setup.selection, log, timeout, metrics_file, returns_decisions=as_json)
     policy = setup.with_values(setup.load_policy())
-    passes = Passes(setup, selection, log, timeout, metrics_file, as_json)
-    told = passes.make_one(policy)
-    if problems := told.problems + passes.notify(policy, told):
+    result = agent.make_pass(policy)
+    problems = result.summary.problems
+    try:
+        if as_json and result.summary.figures:
+            plan_text.print_json(result.summary)
+    except OSError as error:
+        problems.append(f"The pass is done, but its JSON could not be written to standard output: {error.strerror}.")
+    if problems := problems + notify(policy.notify, result, setup.commands):
         log.events.error("pass_failed", error=" ".join(problems))
         sys.exit(1)
 
@@ -98,23 +94,13 @@ def run(
     "--until-done", is_flag=True, help="Exit 0 once the jobs have left the queue, or 3 if they need a person."
 )
 @options.together(options.select, options.passes, options.policy_values, options.schedd)
-def watch(
-    words: Words,
-    constraint: Words,
-    allusers: bool,
-    every: float,
-    until_done: bool,
-    timeout: float,
-    metrics_file: str | None,
-    quiet: bool,
-    **shared: Any,
-) -> None:
+def watch(every: float, until_done: bool, timeout: float, metrics_file: str | None, **shared: Any) -> None:
     """Make passes until interrupted, rereading the policy each time."""
     from autorelease.cli.watch_loop import Watch
 
-    (setup, log), selection = start(shared, quiet), parse_selection(words, constraint, allusers)
-    passes = Passes(setup, selection, log, timeout, metrics_file, False, log.on_terminal, until_done)
-    sys.exit(Watch(passes, setup.load_policy(), every).run())
+    setup, log = start(shared, speaks_on_a_terminal=True)
+    agent = Agent(setup.name, setup.pool, setup.selection, log, timeout, metrics_file, log.for_a_person, until_done)
+    sys.exit(Watch(agent, setup, log, every).run())
 
 
 @cli.command(epilog=example("autorelease explain 4211.0"))
@@ -122,10 +108,19 @@ def watch(
 @options.together(options.saved, options.as_json, options.policy_values, options.schedd)
 def explain(job: str, as_json: bool, **shared: Any) -> None:
     """Tell a job's story, what comes next, and what to type."""
-    from autorelease.cli.explain_text import tell_story
+    from autorelease.cli import explain_text
+    from autorelease.commands.explain import lookup
 
     setup, _ = start(shared)
-    fail_on(tell_story(setup, job, as_json))
+    if not JOB_IDS.fullmatch(job):
+        raise BadInput(f"{job!r} is not a job (12.0), a range of jobs (12.0-9), a cluster or a DAG (12).")
+    word, policy = parse_word(job), setup.with_values(setup.load_policy())
+    explanation = lookup.explain(setup.open_queue(policy), policy, word, setup.commands)
+    if as_json:
+        explain_text.print_json(explanation)
+    else:
+        explain_text.print_text(explanation)
+    fail_on(explanation.problems)
 
 
 @cli.command(
@@ -134,28 +129,25 @@ def explain(job: str, as_json: bool, **shared: Any) -> None:
 @click.option("--since", metavar="TIME | DATE", help="How far back to look.  [default: 7d, or all of --ads]")
 @click.option("--jobs", "by_job", is_flag=True, help="List each job that was killed or raised.")
 @options.together(options.select, options.saved, options.as_json, options.policy_values, options.schedd)
-def report(
-    words: Words, constraint: Words, allusers: bool, since: str | None, by_job: bool, as_json: bool, **shared: Any
-) -> None:
+def report(since: str | None, by_job: bool, as_json: bool, **shared: Any) -> None:
     """Show what memory holds cost, and what to request next time.
 
     It also says what the policy would have done about the jobs that stayed held.
     """
     from autorelease.cli import report_text
-    from autorelease.commands.report import summaries
     from autorelease.commands.report.figures import make_report
 
-    (setup, _), selection = start(shared), parse_selection(words, constraint, allusers)
+    setup, _ = start(shared)
     since = "7d" if since is None and setup.ads is None else since
     report_text.start_of(since, 0)  # to refuse a bad one before the reading
-    policy = setup.with_values(setup.load_policy())
-    queue = setup.open_queue(policy, [*constraint, *summaries.NAMES], report_text.MAX_FILE_MB)
+    selection, policy = setup.selection, setup.with_values(setup.load_policy())
+    queue = setup.open_queue(policy, report_text.MAX_FILE_MB)
     scope = resolve(selection, queue)
     made, jobs = make_report(queue, policy, scope.constraint, report_text.start_of(since, queue.now))
     if as_json:
         print(report_text.as_json(made, jobs if by_job else None))
     else:
-        print(screen.wrapped(plan_text.heading(queue, policy, scope)))
+        print(screen.wrapped(heading(queue, policy, scope)))
         print(*report_text.as_text(made, jobs if by_job else None), sep="\n")
     fail_on(made.problems)
 
@@ -169,11 +161,7 @@ def check(offline: bool, as_json: bool, **shared: Any) -> None:
 
     setup, _ = start(shared)
     policy = setup.load_policy(offline)
-    if offline:
-        findings = check_policy(policy)
-    else:
-        schedd = Schedd(setup.name, setup.pool)
-        findings = check_pool(schedd, Reader(schedd, policy))
+    findings = check_policy(policy) if offline else check_pool(Schedd(setup.name, setup.pool), policy)
     if as_json:
         lists = dataclasses.asdict(findings)
         print(json.dumps({"ok": not findings.problems, **lists.pop("topics"), **lists}, indent=2))
@@ -239,17 +227,20 @@ def exit_status_of_command(state: dict[str, Log]) -> int:
     except BrokenPipeError:  # piped into head, say
         return 1
     except Exception as error:
-        is_output = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EBADF)
-        known = CondorError(f"Cannot write the output: {error}.") if is_output else as_user_error(error)
-        log = state.get("log") or Log()
-        if DEBUG.get() and isinstance(error, UserError):
-            log.stderr.write(traceback.format_exc())
-        if log.is_json:
-            log.events.error("failed", error=str(known))
-        else:
-            log.stderr.write(f"Error: {known}\n")
-        return known.status
+        return tell_of_error(error, state.get("log") or Log())
     return 0
+
+
+def tell_of_error(error: Exception, log: Log) -> int:
+    is_output = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EBADF)
+    known = CondorError(f"Cannot write the output: {error}.") if is_output else as_user_error(error)
+    if DEBUG.get() and isinstance(error, UserError):
+        log.stderr.write(traceback.format_exc())
+    if log.is_json:
+        log.events.error("failed", error=str(known))
+    else:
+        log.stderr.write(f"Error: {known}\n")
+    return known.status
 
 
 def main() -> None:

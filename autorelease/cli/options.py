@@ -1,6 +1,6 @@
 """The options that several commands share, and what they add up to."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -8,15 +8,14 @@ from typing import Any
 import click
 
 from autorelease import policy_file
-from autorelease.condor import ad_probe, jobs
+from autorelease.condor.files.saved_queue import SavedQueue
 from autorelease.condor.live.bindings import import_bindings, unreadable_config
 from autorelease.condor.live.schedd import Schedd
 from autorelease.condor.queue import Queue
+from autorelease.condor.selection import Selection, parse_selection
 from autorelease.core.policy import Policy
-from autorelease.core.resource import RESOURCES
 from autorelease.core.suggest import CommandBuilder
 from autorelease.errors import DEBUG, BadInput, CondorError
-from autorelease.siblings import fetch
 from autorelease.units import parse_cap, parse_duration, parse_size, printable, size
 
 Command = Callable[..., Any]
@@ -25,7 +24,7 @@ MAX_QUEUE_FILE_MB = 500
 
 @dataclass(frozen=True)
 class Setup:
-    """Which policy and which queue."""
+    """Which policy, which queue, and which jobs."""
 
     policy: str | None = None
     factor: Fraction | None = None
@@ -36,6 +35,14 @@ class Setup:
     pool: str | None = None
     ads: str | None = None
     log_format: str = "console"
+    quiet: bool = False
+    words: tuple[str, ...] = ()
+    constraint: tuple[str, ...] = ()
+    allusers: bool = False
+
+    @property
+    def selection(self) -> Selection:
+        return parse_selection(self.words, self.constraint, self.allusers)
 
     @property
     def values(self) -> dict[str, Any]:
@@ -66,21 +73,10 @@ class Setup:
     def with_values(self, policy: Policy) -> Policy:
         return policy.with_values(**self.values)
 
-    def open_queue(self, policy: Policy, texts: Iterable[str] = (), max_mb: int = MAX_QUEUE_FILE_MB) -> Queue:
-        """`texts` names the attributes that the command reads beyond those of a pass."""
+    def open_queue(self, policy: Policy, max_mb: int = MAX_QUEUE_FILE_MB) -> Queue:
         if self.ads is None:
             return Schedd(self.name, self.pool)
-        from autorelease.condor.files.saved_queue import SavedQueue
-
-        names = [
-            *jobs.attributes(*RESOURCES),
-            *ad_probe.ATTRIBUTES,
-            *ad_probe.SITE_HOLD_ATTRIBUTES,
-            "User",
-            "Requirements",
-        ]
-        names += fetch.ATTRIBUTES if policy.learns else []
-        return SavedQueue(self.ads, [*names, *texts, *(rule.match for rule in policy.rules)], max_mb)
+        return SavedQueue(self.ads, [*self.constraint, *(rule.match for rule in policy.rules)], max_mb)
 
 
 def parsed_by(parse: Callable[[str], object], metavar: str) -> dict[str, Any]:

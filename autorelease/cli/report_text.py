@@ -34,21 +34,19 @@ def as_json(report: Report, jobs: list[JobSummary] | None) -> str:
     return json.dumps({**dataclasses.asdict(report), **listed}, indent=2)
 
 
-def job_fields(account: JobSummary) -> dict[str, object]:
-    trouble = account.trouble
-    assert trouble
+def job_fields(job: JobSummary) -> dict[str, object]:
     return {
-        "job": account.job,
-        "owner": account.owner,
-        "executable": account.executable,
-        "resource": account.resource.name,
-        "first_request_mb": trouble.first_mb or None,
-        "last_request_mb": account.request_mb or None,
-        "kills": trouble.kills,
-        "peak_mb": trouble.peak_mb or None,
-        "outcome": account.outcome,
-        "time": account.since,
-        "recorded_at": trouble.recorded_at or None,
+        "job": job.job,
+        "owner": job.owner,
+        "executable": job.executable,
+        "resource": job.resource.name,
+        "first_request_mb": job.first_mb or None,
+        "last_request_mb": job.request_mb or None,
+        "kills": job.kills,
+        "peak_mb": job.peak_mb or None,
+        "outcome": job.outcome,
+        "time": job.since,
+        "recorded_at": job.recorded_at or None,
     }
 
 
@@ -137,10 +135,11 @@ def row_cells(row: Row) -> tuple[str, ...]:
     )
 
 
-def row_lines(row: Row) -> Iterator[str]:
-    def line(text: str) -> str:
-        return screen.wrapped(text, "  ", "  ")
+def line(text: str) -> str:
+    return screen.wrapped(text, "  ", "  ")
 
+
+def row_lines(row: Row) -> Iterator[str]:
     yield screen.wrapped(f"{row.owner}  {row.executable}")
     fates = [f"{row.raised:,} raised", f"{row.finished:,} succeeded", f"{row.still_held:,} still held"]
     fates += [
@@ -148,6 +147,12 @@ def row_lines(row: Row) -> Iterator[str]:
     ]
     first = f", from a first request of about {size(row.first_request_mb)}" if row.first_request_mb else ""
     yield line(f"{', '.join(fates)}; {plural(row.kills, 'kill')} for {row.resource}{first}")
+    yield from need_lines(row)
+    if row.held_at_mb:
+        yield line(f"Those that stayed held need more than they had, which was up to {size(row.held_at_mb)}.")
+
+
+def need_lines(row: Row) -> Iterator[str]:
     if row.histogram:
         needs = f"up to {size(row.max_need_mb)}, half of them {size(row.median_need_mb)} or less"
         others = f"; {row.not_measured:,} more not measured" if row.not_measured else ""
@@ -164,8 +169,6 @@ def row_lines(row: Row) -> Iterator[str]:
         yield line(f"{plural(row.succeeded, 'job')} succeeded, but what they need was not measured.")
     else:
         yield line("None has succeeded yet, so what they need is not known.")
-    if row.held_at_mb:
-        yield line(f"Those that stayed held need more than they had, which was up to {size(row.held_at_mb)}.")
 
 
 def over_request_lines(over_requests: list[OverRequest]) -> Iterator[str]:
@@ -189,10 +192,8 @@ def over_request_lines(over_requests: list[OverRequest]) -> Iterator[str]:
         yield f"And {plural(more, 'other program')}."
 
 
-def job_cells(account: JobSummary) -> tuple[str, ...]:
-    trouble = account.trouble
-    assert trouble
-    sizes = size(trouble.first_mb), size(account.request_mb), str(trouble.kills), size(trouble.peak_mb)
-    outcome = account.outcome.replace("_while_", " while ").replace("_", " ")
-    resource = "" if account.resource.name == "memory" else f" ({account.resource.name})"
-    return account.job, account.owner, *sizes, day(account.since, "%m-%d %H:%M"), outcome + resource
+def job_cells(job: JobSummary) -> tuple[str, ...]:
+    sizes = size(job.first_mb), size(job.request_mb), str(job.kills), size(job.peak_mb)
+    outcome = job.outcome.replace("_while_", " while ").replace("_", " ")
+    resource = "" if job.resource.name == "memory" else f" ({job.resource.name})"
+    return job.job, job.owner, *sizes, day(job.since, "%m-%d %H:%M"), outcome + resource

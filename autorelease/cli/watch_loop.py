@@ -4,69 +4,71 @@ import multiprocessing
 import signal
 import sys
 import time
-from collections import Counter
 
-from autorelease.agent.watch import Remaining
+from autorelease.agent.notify import notify
+from autorelease.agent.one_pass import Agent, PassResult
+from autorelease.agent.watch import NEED_A_PERSON, Ending, Remaining
 from autorelease.cli import screen
-from autorelease.cli.passes import Passes, PassResult
+from autorelease.cli.logs import Log
+from autorelease.cli.options import Setup
 from autorelease.core import folding
-from autorelease.core.decision import NEEDS_A_PERSON, TRANSIENT, Decision
+from autorelease.core.decision import FAILURES, TRANSIENT, Decision
 from autorelease.core.policy import Policy
 from autorelease.errors import BadInput
 from autorelease.policy_file import reload_policy
+from autorelease.summary import Summary
 from autorelease.units import DAY, duration, plural
 
-ALL_DONE, NEED_A_PERSON = 0, 3
-DAG_PATIENCE_SECONDS = 20  # DAGMan looks at its nodes every 5 s, and may then submit more
 VERBS = {"raise": "raised", "lower": "lowered", "wait": "waits", "leave": "stays held"}
 
 
 class TerminalView:
     """Tells someone at a terminal of each change, once."""
 
-    def __init__(self, passes: Passes) -> None:
-        self.passes, self.began = passes, time.monotonic()
+    def __init__(self, log: Log, until_done: bool) -> None:
+        self.log, self.began = log, time.monotonic()
+        self.until = "until its jobs are done" if until_done else "until Ctrl-C"
         self.welcomed = False
         self.said: set[object] = set()
-        self.changes = Counter[str]()
-        self.stopped: list[str] = []
+        self.raises = 0
+        self.given_up: list[str] = []
 
     def say(self, text: str, action: str = "", stamped: bool = True) -> None:
         stamp = time.strftime("%H:%M:%S  ") if stamped else ""
         lines = screen.wrapped(text, stamp, " " * len(stamp), screen.width(sys.stderr))
-        verb = VERBS.get(action)
-        self.passes.log.stderr.write(
-            (lines.replace(verb, screen.coloured(verb, action, sys.stderr), 1) if verb else lines) + "\n"
-        )
+        if action:
+            lines = lines.replace(VERBS[action], screen.coloured(VERBS[action], action, sys.stderr), 1)
+        self.log.stderr.write(f"{lines}\n")
 
-    def show(self, told: PassResult) -> None:
-        if told.title and not self.welcomed:
-            until = "until its jobs are done" if self.passes.count_remaining else "until Ctrl-C"
-            self.say(f"Watching {until}. {told.title}.", stamped=False)
+    def show(self, summary: Summary) -> None:
+        if summary.title and not self.welcomed:
+            self.say(f"Watching {self.until}. {summary.title}.", stamped=False)
             self.welcomed = True
-        self.stopped = [decision.job.id for decision in told.decisions if decision.reason in NEEDS_A_PERSON]
-        lasting = {
-            (one.job.id, one.job.num_holds, one.reason): one for one in told.decisions if one.reason not in TRANSIENT
-        }
-        for row in folding.fold([decision for key, decision in lasting.items() if key not in self.said]):
-            self.changes[row[0].action] += len(row)
-            self.say(line_for(row), row[0].action)
-        texts = [*told.notes, *told.problems]
-        for text in texts:
+        self.given_up = [decision.job.id for decision in summary.decisions if decision.needs_a_person]
+        said_now = self.show_changes(summary.decisions)
+        for text in (*summary.notes, *summary.problems):
             if text not in self.said:
                 self.say(text)
-        self.said = {*texts, *lasting, *(self.said if told.problems else ())}
+            said_now.add(text)
+        self.said = self.said | said_now if summary.problems else said_now  # a failed pass has not seen every job
 
-    def sum_up(self, left: Remaining | None) -> None:
-        raises = plural(self.changes["raise"], "raise")
-        text = f"Watched for {duration(time.monotonic() - self.began)}, and made {raises}."
-        if stuck := sorted(left.stuck) if left else self.stopped:
+    def show_changes(self, decisions: list[Decision]) -> set[object]:
+        passing = TRANSIENT | FAILURES
+        lasting = {(one.job.id, one.job.num_holds, one.reason): one for one in decisions if one.reason not in passing}
+        for row in folding.fold([decision for key, decision in lasting.items() if key not in self.said]):
+            self.raises += len(row) if row[0].action == "raise" else 0
+            self.say(line_for(row), row[0].action)
+        return set(lasting)
+
+    def sum_up(self, left: Remaining | None, setup: Setup) -> None:
+        text = f"Watched for {duration(time.monotonic() - self.began)}, and made {plural(self.raises, 'raise')}."
+        if stuck := sorted(left.stuck) if left else self.given_up:
             text += f" {plural(len(stuck), 'job')} {'needs' if len(stuck) == 1 else 'need'} a person:"
         elif left and not left.jobs:
             text += " The jobs have all left the queue."
         self.say(text, stamped=False)
         if stuck:  # on one line, to be copied
-            self.passes.log.stderr.write(f"  {self.passes.setup.commands.autorelease('explain', stuck[0])}\n")
+            self.log.stderr.write(f"  {setup.commands.autorelease('explain', stuck[0])}\n")
 
 
 def line_for(row: list[Decision]) -> str:
@@ -80,65 +82,54 @@ def line_for(row: list[Decision]) -> str:
 
 
 class Watch:
-    def __init__(self, passes: Passes, policy: Policy, pause: float) -> None:
-        self.passes, self.policy, self.pause = passes, policy, min(pause, DAY)
-        self.person = TerminalView(passes) if passes.for_a_person else None
+    def __init__(self, agent: Agent, setup: Setup, log: Log, pause: float) -> None:
+        self.agent, self.setup, self.log, self.pause = agent, setup, log, min(pause, DAY)
+        self.policy: Policy = setup.load_policy()
+        self.terminal = TerminalView(log, agent.until_done) if log.for_a_person else None
         self.complaint = ""  # about the policy file
-        self.left: Remaining | None = None
-        self.left_since = 0.0
+        self.ending = Ending()
 
     def run(self) -> int:
-        """The exit status, with --until-done."""
-        try:
-            return self.loop() if self.person is None else self.loop_for(self.person)
-        finally:
-            for notifying in multiprocessing.active_children():
-                notifying.join()
-
-    def loop_for(self, person: TerminalView) -> int:
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # only the child ever blocks in the bindings
+        """Returns the exit status."""
+        if self.terminal:
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # only the child ever blocks in the bindings
         try:
             return self.loop()
         except KeyboardInterrupt:
-            self.passes.log.stderr.write("\n")
+            self.log.stderr.write("\n")
             return 128 + signal.SIGINT
         finally:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
-            if person.welcomed:
-                person.sum_up(self.left)
+            if self.terminal and self.terminal.welcomed:
+                self.terminal.sum_up(self.ending.left, self.setup)
+            for notifying in multiprocessing.active_children():
+                notifying.join()
 
     def loop(self) -> int:
         is_first = True
         while True:
-            told = self.passes.make_one(self.passes.setup.with_values(self.policy), is_first)
-            is_first = is_first and not told.title
-            if self.person:
-                self.person.show(told)
-            elif told.problems:
-                self.passes.log.events.error("pass_failed", error=" ".join(told.problems))
-            if self.policy.notify and told.given_up:  # beside the next pass
-                multiprocessing.get_context("fork").Process(target=self.notify, args=[told]).start()
-            if told.cannot_write and self.passes.count_remaining:
+            result = self.agent.make_pass(self.setup.with_values(self.policy), is_first)
+            is_first = is_first and not result.summary.title
+            self.tell(result)
+            if result.cannot_write and self.agent.until_done:
                 return NEED_A_PERSON
-            if told.remaining and (status := self.verdict(told.remaining)) is not None:
+            if result.remaining and (status := self.ending.exit_status(result.remaining, time.monotonic())) is not None:
                 return status
             time.sleep(self.pause)
             self.reread_policy()
 
-    def notify(self, told: PassResult) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        for problem in self.passes.notify(self.policy, told):
-            self.complain("notify_failed", problem)
+    def tell(self, result: PassResult) -> None:
+        if self.terminal:
+            self.terminal.show(result.summary)
+        elif result.summary.problems:
+            self.log.events.error("pass_failed", error=" ".join(result.summary.problems))
+        if self.policy.notify and result.given_up:  # beside the next pass
+            multiprocessing.get_context("fork").Process(target=self.notify, args=[result]).start()
 
-    def verdict(self, left: Remaining) -> int | None:
-        """Jobs count as stuck once two passes in a row have found them so."""
-        is_unchanged = left == self.left
-        if not is_unchanged:
-            self.left, self.left_since = left, time.monotonic()
-        if not left.jobs:
-            return ALL_DONE
-        dags_had_time = not left.dags or time.monotonic() - self.left_since >= DAG_PATIENCE_SECONDS
-        return NEED_A_PERSON if left.all_stuck and is_unchanged and dags_had_time else None
+    def notify(self, result: PassResult) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        for problem in notify(self.policy.notify, result, self.setup.commands):
+            self.complain("notify_failed", problem)
 
     def reread_policy(self) -> None:
         try:
@@ -149,7 +140,7 @@ class Watch:
             self.complaint = str(error)
 
     def complain(self, event: str, error: str, **more: str) -> None:
-        if self.person:
-            self.person.say(" ".join([error, *(f"{key.capitalize()} {value}." for key, value in more.items())]))
+        if self.terminal:
+            self.terminal.say(" ".join([error, *(f"{key.capitalize()} {value}." for key, value in more.items())]))
         else:
-            self.passes.log.events.error(event, error=error, **more)
+            self.log.events.error(event, error=error, **more)

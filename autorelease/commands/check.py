@@ -90,18 +90,15 @@ def unreachable_rules(policy: Policy) -> Iterator[str]:
         asked[rule.name] = clauses
 
 
-def check_pool(schedd: Schedd, reader: Reader) -> Findings:
-    policy = reader.policy
+def check_pool(schedd: Schedd, policy: Policy) -> Findings:
+    reader = Reader(schedd, policy)
     findings, counts = check_policy(policy), schedd.count("true")
     topics, site = findings.topics, schedd.site()
     topics["schedd"] = f"{schedd.name} answers, and has {plural(counts[HELD], 'held job')}"
     check_access(schedd, findings)
     if not site.problem:
-        periodic = plural(len(site.release + site.hold + site.remove), "SYSTEM_PERIODIC expression")
-        topics["site"] = f"{periodic} and {plural(len(site.submit_requirements), 'submit requirement')} to respect"
-        findings.warnings += [*unforeseeable(site), *acts_before_a_pass(site, schedd.now), *cooling_down(schedd)]
-        findings.warnings += schedd.settings(lambda settings: list(defeating_settings(settings, site, policy)))
-    if any(rule.check_slots for rule in policy.enabled_rules):
+        check_site(schedd, policy, findings)
+    if policy.checks_slots:
         largest = reader.slots.largest(MEMORY.in_slot)
         if not reader.slots.problem:
             none = "none in sight, so the policy alone caps requests"
@@ -112,6 +109,17 @@ def check_pool(schedd: Schedd, reader: Reader) -> Findings:
         findings.problems.append(f"The notify command {printable(policy.notify[0])} is not a program that can be run.")
     findings.problems += reader.problems + history_problems(schedd, policy)
     return findings
+
+
+def check_site(schedd: Schedd, policy: Policy, findings: Findings) -> None:
+    site, topics = schedd.site(), findings.topics
+    periodic = plural(len(site.release + site.hold + site.remove), "SYSTEM_PERIODIC expression")
+    topics["site"] = f"{periodic} and {plural(len(site.submit_requirements), 'submit requirement')} to respect"
+    findings.warnings += [*unforeseeable(site), *acts_before_a_pass(site, schedd.now), *cooling_down(schedd)]
+    findings.warnings += schedd.settings(lambda settings: list(defeating_settings(settings, policy)))
+    most_retries = max((rule.max_retries for rule in policy.enabled_rules), default=0)
+    if (limit := site.system_max_releases) is not None and limit < most_retries:
+        findings.warnings.append(f"SYSTEM_MAX_RELEASES is {limit}, so no job gets all {most_retries} of its retries.")
 
 
 def check_access(schedd: Schedd, findings: Findings) -> None:
@@ -126,7 +134,6 @@ def check_access(schedd: Schedd, findings: Findings) -> None:
         findings.topics["access"] = f"{user or 'an unknown user'} cannot do the work of a pass"
         findings.problems.append(access.obstacle)
         return
-    schedd.edit("false", MEMORY.record, "undefined")  # meets no job, but needs the right to write
     if not access.is_superuser:
         findings.topics["access"] = f"{user} may write, and acts on their own jobs"
     elif schedd.needs_a_record(user) and schedd.has_record(user) is None:
@@ -186,16 +193,13 @@ def acts_before_a_pass(site: Site, now: int) -> Iterator[str]:
         yield "A SYSTEM_PERIODIC_RELEASE expression may release a job held for memory before a pass has raised it."
 
 
-def defeating_settings(settings: Settings, site: Site, policy: Policy) -> Iterator[str]:
+def defeating_settings(settings: Settings, policy: Policy) -> Iterator[str]:
     for name in ("IMMUTABLE_JOB_ATTRS", "PROTECTED_JOB_ATTRS", "SECURE_JOB_ATTRS"):
         listed = {word.lower() for word in settings.words(name)}
         who = "only a queue superuser" if name.startswith("PROTECTED") else "no pass"
         for attribute in (name for one in policy.resources for name in (one.request, one.record)):
             if attribute.lower() in listed:
                 yield f"{name} has {attribute}, so {who} can raise a job."
-    most_retries = max((rule.max_retries for rule in policy.enabled_rules), default=0)
-    if site.system_max_releases is not None and site.system_max_releases < most_retries:
-        yield f"SYSTEM_MAX_RELEASES is {site.system_max_releases}, so no job gets all {most_retries} of its retries."
     if settings.text(f"SCHEDD_ROUND_ATTR_{MEMORY.request}"):
         yield f"SCHEDD_ROUND_ATTR_{MEMORY.request} stores more than is written, so a raise may pass its cap."
 

@@ -1,11 +1,6 @@
 """Who the schedd takes us for, whose jobs that lets us change, and what stands in the way. Nothing here is guessed."""
 
-import contextlib
-import grp
-import pwd
 from typing import NamedTuple
-
-from autorelease.condor.live.settings import Settings
 
 
 class Access(NamedTuple):
@@ -32,19 +27,6 @@ class Superusers(NamedTuple):
 def owner_of(user: str) -> str:
     """HTCondor splits at the last @, since a Unix name may have one: ann@ad.example.org@example.org."""
     return user.rpartition("@")[0] or user
-
-
-def read_superusers(settings: Settings) -> Superusers:
-    """Root and the daemons' own account are superusers whatever QUEUE_SUPER_USERS says."""
-    inherent = {"root", "condor", settings.text("USERNAME")}
-    if settings.text("USERNAME") == "root":
-        with contextlib.suppress(KeyError, ValueError):
-            inherent.add(pwd.getpwuid(int(settings.text("CONDOR_IDS").partition(".")[0])).pw_name)
-    listed = settings.words("QUEUE_SUPER_USERS")
-    for group in [word[1:] for word in listed if word.startswith("%")]:
-        with contextlib.suppress(KeyError):
-            listed += grp.getgrnam(group).gr_mem
-    return Superusers(frozenset(inherent), tuple(listed), settings.text("UID_DOMAIN"))
 
 
 def may_only_read(schedd: str, user: str) -> str:

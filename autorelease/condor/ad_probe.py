@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from autorelease.condor import classads, expressions
-from autorelease.condor.classads import Ad
+from autorelease.condor.attributes import HOLD
+from autorelease.condor.classads import Ad, as_list
 from autorelease.condor.jobs import megabytes, read_job
 from autorelease.condor.matching import Matcher
 from autorelease.condor.record import record_text
@@ -20,9 +21,6 @@ from autorelease.core.probe import Limit, Site, SlotFit
 from autorelease.core.resource import RESOURCES, Resource
 from autorelease.units import MINUTE, STEP_MB
 
-ATTRIBUTES = ["PeriodicRelease", "PeriodicHold", "PeriodicRemove"]
-SITE_HOLD_ATTRIBUTES = ["LastJobStatus", "JobCurrentStartDate"]
-HOLD = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
 START_COUNTS = ("NumJobStarts", "NumShadowStarts", "JobRunCount", "NumJobMatches")
 START_TIMES = ("EnteredCurrentStatus", "JobCurrentStartDate", "JobCurrentStartExecutingDate", "ShadowBday")
 DELAYS = [MINUTE * 2**doublings for doublings in range(15)]  # up to 11 days
@@ -92,9 +90,8 @@ class AdProbe:
 
     def request_is_steady(self) -> bool:
         request = self.resource.request
-        if classads.raw_string(
-            self.ad, f"strcat(unparse({request}), unparse(NumHolds), unparse(HoldReasonCode))"
-        ).isdigit():
+        sources = f"strcat(unparse({request}), unparse(NumHolds), unparse(HoldReasonCode))"
+        if classads.raw_string(self.ad, sources).isdigit():
             return True
         text = f'strcat(ceiling({request}) ?: "", NumHolds ?: "", HoldReasonCode ?: "")'
         now = self.pool.now
@@ -138,12 +135,15 @@ class AdProbe:
         return limit
 
     def most_allowed_by(self, clause: str, had_mb: int, wanted_mb: int) -> int:
-        def breaks(request_mb: int) -> bool:
-            return not self.any_true([clause], {self.resource.request: request_mb * self.resource.per_mb})
+        def allows(request_mb: int) -> bool:
+            return self.any_true([clause], {self.resource.request: request_mb * self.resource.per_mb})
 
-        if not breaks(wanted_mb) or (breaks(had_mb) and breaks(max(1, had_mb - STEP_MB + 1))):  # its slot's rounding
+        lowest_mb = max(1, had_mb - STEP_MB + 1)  # a slot of 2048 MB may have come from a request of 1921
+        if allows(wanted_mb):
             return wanted_mb
-        return bisect_left(range(wanted_mb), True, max(1, had_mb - STEP_MB + 1), key=breaks) - 1
+        if not allows(had_mb) and not allows(lowest_mb):
+            return wanted_mb  # it did not meet this clause before either, so the raise is not the cause
+        return bisect_left(range(wanted_mb), True, lowest_mb, key=lambda mb: not allows(mb)) - 1
 
     def recipe_mb(self, above_mb: int) -> int:
         if not self.periodic("PeriodicRelease", self.pool.site.release):
@@ -155,7 +155,7 @@ class AdProbe:
     def releases_itself(self, later: bool = True) -> bool:
         """Whether a periodic release is true now, or with `later`, will be after some delay."""
         releases = self.periodic("PeriodicRelease", self.pool.site.release)
-        self.foreign_calls(f"{{{', '.join(releases)}}}")  # for the whole ad, if they hide what they read
+        self.foreign_calls(as_list(releases))  # for the whole ad, if they hide what they read
         if self.any_true(releases):
             return True
         return later and any(self.is_true_at(text, self.pool.now + delay) for text in releases for delay in DELAYS)
@@ -174,7 +174,7 @@ class AdProbe:
             self.resource.request: record.to_mb * self.resource.per_mb,
             self.resource.record: classads.expression(record_text(record, "", self.pool.now)),
         }
-        foreign = self.foreign_calls(f"{{{', '.join([*removes, *holds])}}}")
+        foreign = self.foreign_calls(as_list([*removes, *holds]))
         effects = set()
         with classads.overriding(self.ad, edited):
             effects |= self.effects_now(removes, (), bool(foreign))
@@ -206,23 +206,32 @@ class AdProbe:
 
     def more_would_cure(self, job: Job) -> bool | None:
         """Whether the expression that held the job would have been false with more. None if it is not known."""
-        quoted = QUOTED.search(classads.raw_string(self.ad, "HoldReason"))
-        try:
-            texts = [classads.from_old(quoted[1] or quoted[2])] if quoted else []
-        except ValueError:
+        texts, is_quoted = self.expressions_behind_the_hold(job)
+        if not texts or not job.had_mb or self.foreign_calls(as_list(texts)):
             return None
-        if quoted and texts[0] not in self.pool.site.hold and not self.is_whole:
-            raise NotRead
-        texts = texts or (list(self.pool.site.hold) if job.code == SYSTEM_POLICY else [])
-        if not texts or not job.had_mb or self.foreign_calls(f"{{{', '.join(texts)}}}"):
-            return None
-        # Where its slot stands in for a request that has since changed, that request may have been a little less.
-        slot_stands_in = job.had_mb == job.provisioned_mb and job.had_mb != job.request_mb
-        had_mb = job.had_mb - (STEP_MB - 1 if slot_stands_in else 0)
+        had_mb = job.had_mb
+        if had_mb == job.provisioned_mb != job.request_mb:
+            had_mb -= STEP_MB - 1  # its slot stands in for a request that has changed, and may have been a little less
         if not self.held_with(job, texts, max(1, had_mb), job.provisioned_mb or had_mb):
-            return False if quoted and job.code == SYSTEM_POLICY else None
+            return False if is_quoted and job.code == SYSTEM_POLICY else None
+        return self.is_false_with_more(job, texts, had_mb)
+
+    def is_false_with_more(self, job: Job, texts: list[str], had_mb: int) -> bool:
         most_mb = max(had_mb, job.provisioned_mb if job.code == STARTD else 0, job.rounded_usage_mb, job.usage_mb)
         return not all(self.held_with(job, texts, mb, mb) for mb in (most_mb + 1, 2 * most_mb, 4 * most_mb))
+
+    def expressions_behind_the_hold(self, job: Job) -> tuple[list[str], bool]:
+        """The one that the hold's message quotes, or else the site's own; and whether it was quoted."""
+        quoted = QUOTED.search(classads.raw_string(self.ad, "HoldReason"))
+        if not quoted:
+            return list(self.pool.site.hold) if job.code == SYSTEM_POLICY else [], False
+        try:
+            text = classads.from_old(quoted[1] or quoted[2] or "")
+        except ValueError:
+            return [], True
+        if text not in self.pool.site.hold and not self.is_whole:
+            raise NotRead
+        return [text], True
 
     def held_with(self, job: Job, texts: list[str], request_mb: int, slot_mb: int) -> bool:
         """Whether any of these was true at the moment of the hold, had the job had this request and this slot."""

@@ -11,7 +11,7 @@ use the old one, and pass through `parse_old` or `from_old`. All other expressio
 import contextlib
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -199,3 +199,8 @@ def from_json(item: Any) -> Any:
         with contextlib.suppress(classad2.ClassAdException, KeyError):
             return classad2.ExprTree(item[6:-2])
     return item
+
+
+def as_list(texts: Iterable[str]) -> str:
+    """One expression that reads all that these do."""
+    return "{" + ", ".join(sorted(texts)) + "}"

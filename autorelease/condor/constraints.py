@@ -3,8 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from autorelease.core.holds import CODES
-from autorelease.core.job import Job
+from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, SCHEDULER_UNIVERSE, Job
 from autorelease.core.policy import Policy
+from autorelease.core.resource import Resource
+
+IS_HELD, IS_IDLE = f"JobStatus == {HELD}", f"JobStatus == {IDLE}"
+IS_FINISHED = f"JobStatus == {COMPLETED} || JobStatus == {REMOVED}"
+IS_DAGMAN = f"JobUniverse == {SCHEDULER_UNIVERSE}"
 
 
 def one_of(key: str, items: Iterable[object]) -> str:
@@ -49,3 +54,24 @@ def with_ids(jobs: Sequence[Job]) -> str:
 def share_of_jobs(part: int, parts: int) -> str:
     """One of `parts` even shares. Two primes scatter the ids, whether they are one cluster or a cluster each."""
     return f"(ClusterId * 7919 + ProcId) % 100003 % {parts} == {part}" if parts > 1 else ""
+
+
+def still_as_raised(resource: Resource) -> str:
+    """Job.still_as_raised. The first clause is false for most jobs, which ends the evaluation; undefined would not."""
+    return f"{resource.record} isnt undefined && {resource.record}.To * {resource.per_mb} == {resource.request}"
+
+
+def was_given_up(resource: Resource) -> str:
+    """Job.was_given_up."""
+    return f"{resource.record}.GaveUp =?= (NumHolds ?: 0)"
+
+
+def by_group(values: dict[int, int]) -> str:
+    """The value for a job's cluster or DAG. A table costs the schedd one look-up at each job, however large it is."""
+    table = ";".join(f"g{cluster}={value}" for cluster, value in values.items())
+    return f'[{table}][strcat("g", DAGManJobId ?: ClusterId)]'
+
+
+def in_groups(clusters: Iterable[int]) -> str:
+    """The jobs of these clusters, and the nodes of these DAGs."""
+    return f"{by_group(dict.fromkeys(clusters, 1))} =?= 1"

@@ -67,12 +67,19 @@ def split(text: str, operator: str) -> tuple[str, ...]:
     """At each outermost `operator`, unless something outermost binds more loosely, as || does beside &&."""
     text = text.strip()
     outermost = [token for token, depth in tokens(text) if depth == 0]
-    if [token.span() for token in outermost] == [(0, 1), (len(text) - 1, len(text))] and text[0] == "(":
+    if is_in_brackets(text, outermost):
         return split(text[1:-1], operator)
     looser = {"?", "||"} - {operator}
     if any(token[0] in looser for token in outermost):
         return (text,)
-    cuts = [token for token in outermost if token[0] == operator]
+    return cut_at(text, [token for token in outermost if token[0] == operator])
+
+
+def is_in_brackets(text: str, outermost: list[re.Match[str]]) -> bool:
+    return text.startswith("(") and [token.start() for token in outermost] == [0, len(text) - 1]
+
+
+def cut_at(text: str, cuts: list[re.Match[str]]) -> tuple[str, ...]:
     starts, ends = [0, *(cut.end() for cut in cuts)], [*(cut.start() for cut in cuts), len(text)]
     return tuple(text[start:end].strip() for start, end in zip(starts, ends, strict=True))
 

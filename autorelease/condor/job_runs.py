@@ -2,17 +2,23 @@
 
 from autorelease.condor import classads
 from autorelease.condor.classads import Ad, integer, number
-from autorelease.condor.jobs import megabytes
+from autorelease.condor.jobs import megabytes, read_job
+from autorelease.condor.sandbox import evaluate_each, first_bug
 from autorelease.core.holds import OUT_OF_RESOURCES, find_kill
 from autorelease.core.job import HELD, Job
 from autorelease.core.resource import DISK, MEMORY
 from autorelease.core.runs import JobRuns
+from autorelease.errors import Bug
 
-ATTRIBUTES = """
-    ExitCode ExitBySignal ExitSignal LastJobStatus NumJobStarts LastRemoteWallClockTime RemoteWallClockTime RequestCpus
-    NumHoldsByReason NumVacatesByReason AutoreleaseDisk AutoreleaseFirst MemLadder
-""".split()
 LONGEST_SECONDS = 10**9
+
+
+def read_all_runs(ads: list[Ad]) -> list[JobRuns]:
+    """Read each ad in the sandbox, and leave out those that cannot be read."""
+    results = evaluate_each(ads, lambda ad: read_runs(ad, read_job(ad)))
+    if bug := first_bug(results):
+        raise Bug(bug)
+    return [result for result in results if isinstance(result, JobRuns)]
 
 
 def read_runs(ad: Ad, job: Job) -> JobRuns:
@@ -59,4 +65,6 @@ def has_the_starters_stops(ad: Ad, job: Job) -> bool:
 def but_for_the_other(ad: Ad, job: Job, count: int) -> int:
     """Less the stops that the other resource's record claims."""
     other = MEMORY if job.resource == DISK else DISK
-    return count and max(0, count - max(0, integer(ad, f"{other.record}.Retry ?: 0")))
+    if not count:
+        return 0
+    return max(0, count - max(0, integer(ad, f"{other.record}.Retry ?: 0")))

@@ -6,22 +6,13 @@ import sys
 from functools import cache
 from typing import Any
 
-from autorelease.condor import classads
+from autorelease.condor import attributes, classads
 from autorelease.condor.classads import Ad, integer, raw_string, string
 from autorelease.condor.expressions import STRING
 from autorelease.condor.record import NO_RECORD, is_newer, read_record
 from autorelease.core.job import HELD, VANILLA, Job
 from autorelease.core.resource import MEMORY, Resource
 from autorelease.units import LARGEST_MB, divide_up, parse_size
-
-USUAL = """
-    ClusterId ProcId Owner JobStatus JobUniverse EnteredCurrentStatus Cmd DAGManJobId ImageSize_RAW LastRemoteHost
-    NumHolds HoldReasonCode HoldReasonSubCode HoldReason LastHoldReasonCode LastHoldReasonSubCode LastHoldReason
-""".split()
-RARE = """
-    DAGNodeName LastRemotePool RemoteHost WantAutorelease Managed FERMIHTC_AutoRelease TransformOnEvict
-    AutoreleaseRetries
-""".split()
 
 # Unquoted, `no` is the name of an attribute and so undefined. Whatever is not plainly a yes opts out:
 # without the words for yes, nothing may be left but quotes and spaces.
@@ -34,15 +25,6 @@ MANAGER = (
     'Managed =?= "External" ? "a job router" : (FERMIHTC_AutoRelease || false) =?= true ? "FERMIHTC_AutoRelease" : ""'
 )
 MOVES_WITH_EACH_RUN = re.compile(r"usage|residentset|imagesize|^num|count$|^last|hold|provisioned|^match_")
-
-
-def attributes(*resources: Resource) -> list[str]:
-    """What read_job reads."""
-    names = [*USUAL, *RARE]
-    for one in resources:
-        names += [one.request, one.provisioned, one.usage, one.usage_kb, one.record, one.owner_cap]
-        names += [f"{prefix}{one.request}" for prefix in ("Retry", "Max", "TransformBody_")]
-    return names
 
 
 @cache
@@ -72,7 +54,7 @@ def numbers(resource: Resource, hold: str) -> classads.Integers:
 
 @cache
 def anything_rare(resource: Resource) -> str:
-    names = [*RARE, resource.record, resource.owner_cap]
+    names = [*attributes.RARE, resource.record, resource.owner_cap]
     return f'strcat({", ".join(f"unparse({name})" for name in names)}) != ""'
 
 

@@ -11,7 +11,7 @@ from itertools import filterfalse
 from typing import NamedTuple
 
 from autorelease.condor import classads, expressions
-from autorelease.condor.classads import Ad
+from autorelease.condor.classads import Ad, as_list
 from autorelease.condor.slots import Slot, Slots
 from autorelease.core.job import SlotEvidence
 from autorelease.core.probe import SlotFit
@@ -118,7 +118,7 @@ class Search:
 
     def asks_for_a_slot_of(self, had_mb: int) -> bool:
         """Whether the job's Requirements, sizes apart, accept some slot that is as large as this."""
-        choices = [one for one in self.clauses if not REQUESTS & classads.references(self.job, one.text, own=True)]
+        choices = list(filterfalse(self.reads_a_request, self.clauses))
         for slot in self.worth_trying([self.known[clause] for clause in choices if clause in self.known]):
             if self.matcher.slot_mb[slot] < had_mb:
                 break
@@ -129,6 +129,9 @@ class Search:
                 return True
             self.learn(slot, refusing, had_mb)
         return False
+
+    def reads_a_request(self, clause: Clause) -> bool:
+        return bool(REQUESTS & classads.references(self.job, clause.text, own=True))
 
     def refusing_clause(self, slot: Slot, request_mb: int) -> Clause | None:
         for side in (Clause("Requirements", True), Clause(slot.test, False)):
@@ -167,7 +170,7 @@ class Search:
         return NEVER
 
     def refusals_on(self, cache_key: Clause) -> Refusals:
-        """Those that are known for jobs that are like this one as far as `ground` can tell."""
+        """Those that are known for jobs that are like this one as far as `cache_key` can tell."""
         if cache_key not in self.known:
             matcher = self.matcher
             if cache_key not in matcher.refusals and not cache_key.is_the_jobs:
@@ -180,7 +183,3 @@ class Search:
 
 def overlap(first: range, second: range) -> range:
     return range(max(first.start, second.start), min(first.stop, second.stop))
-
-
-def as_list(names: set[str] | frozenset[str]) -> str:
-    return "{" + ", ".join(sorted(names)) + "}"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from autorelease.condor import ad_probe, classads, jobs
+from autorelease.condor import attributes, classads, jobs
 from autorelease.condor.ad_probe import AdProbe, NotRead, PoolState
 from autorelease.condor.classads import Ad
 from autorelease.condor.constraints import with_ids
@@ -16,7 +16,7 @@ from autorelease.condor.slots import Slots
 from autorelease.core.job import Job
 from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY
-from autorelease.core.turns import grouped, in_turns
+from autorelease.core.turns import in_turns
 from autorelease.units import divide_up
 
 T = TypeVar("T")
@@ -30,6 +30,18 @@ class Examined(Generic[T]):
     results: list[T] = field(default_factory=list)
     skipped: list[tuple[Job, Skip]] = field(default_factory=list)
     unread: int = 0  # jobs that there was no time even to fetch
+
+    def add(self, ads: list[Ad], outcomes: list[T | NotRead | Skip | None]) -> list[tuple[Ad, frozenset[str]]]:
+        """Keep the results. Return the ads for which too little was read, each with the slot attributes it lacked."""
+        not_read = []
+        for ad, outcome in zip(ads, outcomes, strict=True):
+            if isinstance(outcome, NotRead):
+                not_read.append((ad, outcome.slot_names))
+            elif isinstance(outcome, Skip):
+                self.skipped.append((jobs.identify(ad), outcome))
+            elif outcome is not None:
+                self.results.append(outcome)
+        return not_read
 
 
 class Reader:
@@ -45,12 +57,6 @@ class Reader:
         """What could not be read. The jobs that depend on it wait."""
         return [problem for problem in (self.queue.site().problem, self.slots.problem, self.bug) if problem]
 
-    def under(self, policy: Policy) -> "Reader":
-        """The same queue and slots, with another policy."""
-        other = Reader(self.queue, policy, self.extra_names)
-        other.slots = self.slots
-        return other
-
     def load_slots(self) -> None:
         if not self.slots.names:
             self.slots.load()
@@ -60,13 +66,10 @@ class Reader:
         site = self.queue.site()
         texts = [*site.release, *site.hold, *site.remove, *(text for _, text in site.submit_requirements)]
         texts += [rule.match for rule in self.policy.rules]
-        names = {
-            *jobs.attributes(*self.policy.resources),
-            *ad_probe.ATTRIBUTES,
-            *self.slots.job_names,
-            *self.extra_names,
-        }
-        names.update(ad_probe.SITE_HOLD_ATTRIBUTES if site.hold else (), classads.NAME.findall(" ".join(texts)))
+        names = {*attributes.of_a_job(*self.policy.resources), *attributes.PLANNING, *self.slots.job_names}
+        names.update(self.extra_names, classads.NAME.findall(" ".join(texts)))
+        if site.hold:
+            names.update(attributes.AT_THE_HOLD)
         return sorted(names)
 
     def examine(
@@ -81,7 +84,7 @@ class Reader:
         examined, done = Examined[T](), 0
         if not total:
             return examined
-        if any(rule.check_slots for rule in self.policy.enabled_rules):
+        if self.policy.checks_slots:
             self.load_slots()
         names, pages_left = self.names(), divide_up(total, PAGE)
         until = (time.monotonic() + until) / 2
@@ -108,26 +111,21 @@ class Reader:
         """Jobs for which too little was read are tried again with more. With no `names`, the ads are whole."""
         need_whole: list[Ad] = []
         while ads:
-            need_slots, slot_names, job_names = list[Ad](), set[str](), set(self.slots.job_names)
-            for ad, result in zip(ads, self.evaluate(ads, not names, work, until), strict=True):
-                if isinstance(result, NotRead):
-                    (need_slots if result.slot_names else need_whole).append(ad)
-                    slot_names |= result.slot_names
-                elif isinstance(result, Skip):
-                    examined.skipped.append((jobs.identify(ad), result))
-                elif result is not None:
-                    examined.results.append(result)
-            if ads := need_slots:
-                self.slots.load(slot_names)
+            job_names = set(self.slots.job_names)
+            not_read = examined.add(ads, self.evaluate(ads, not names, work, until))
+            need_whole += [ad for ad, missing in not_read if not missing]
+            ads = [ad for ad, missing in not_read if missing]
+            if ads:
+                self.slots.load(frozenset().union(*(missing for _, missing in not_read)))
                 until = max(until, time.monotonic() + LEAST_SECONDS)
             if names and self.slots.job_names != job_names:  # the slots turn out to read more of the jobs
-                ads, need_whole = [], need_whole + need_slots
-        self.examine_whole([jobs.identify(ad) for ad in need_whole], work, until, examined)
+                ads, need_whole = [], need_whole + ads
+        self.examine_whole(map(jobs.identify, need_whole), work, until, examined)
 
     def examine_whole(
-        self, wanted: list[Job], work: Callable[[AdProbe], T | None], until: float, examined: Examined[T]
+        self, which: Iterable[Job], work: Callable[[AdProbe], T | None], until: float, examined: Examined[T]
     ) -> None:
-        wanted = interleaved(wanted)
+        wanted = list(in_turns(which, lambda job: job.owner))
         for start in range(0, len(wanted), WHOLE_PAGE):
             some = wanted[start : start + WHOLE_PAGE]
             if start and time.monotonic() > until:
@@ -150,7 +148,3 @@ class Reader:
         results = evaluate_each(ads, attempt, seconds_each=1 + len(self.slots.slots) / SLOTS_A_SECOND, until=until)
         self.bug = self.bug or first_bug(results)
         return results
-
-
-def interleaved(wanted: list[Job]) -> list[Job]:
-    return in_turns(grouped(wanted, lambda job: job.owner).values())

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from autorelease.condor import classads, jobs
 from autorelease.condor.access import owner_of
-from autorelease.condor.constraints import all_of, any_of, belonging_to, one_of, owned_by, quoted
+from autorelease.condor.attributes import IDENTITY
+from autorelease.condor.constraints import IS_DAGMAN, all_of, any_of, belonging_to, one_of, owned_by, quoted
 from autorelease.condor.queue import Queue
 from autorelease.core.job import Job
 from autorelease.errors import BadInput, CondorError
@@ -15,9 +16,7 @@ from autorelease.units import printable
 
 JOB_IDS = re.compile(r"([0-9]{1,9})(?:\.([0-9]{1,9})(?:-([0-9]{1,9}))?)?")
 OWNER = re.compile(r"(?![0-9.,-]+$)\w[\w.$-]*(@[\w.-]+){0,2}")
-SCHEDULER_UNIVERSE = 7
 SAMPLE = 2000
-NAMES = ["ClusterId", "ProcId", "Owner", "JobStatus", "User"]
 
 
 class Word(NamedTuple):
@@ -26,6 +25,10 @@ class Word(NamedTuple):
     text: str
     cluster: int | None = None
     procs: range | None = None
+
+    @property
+    def may_be_a_dag(self) -> bool:
+        return self.cluster is not None and (self.procs is None or 0 in self.procs)
 
     def names(self, job: Job, user: str) -> bool:
         if self.cluster is None:
@@ -84,21 +87,23 @@ def resolve(selection: Selection, queue: Queue) -> Scope:
     With no word, an ordinary user's selection is limited to their own jobs.
     """
     me, words = queue.access.limited_to, selection.words
-    others = ["-allusers"] if selection.all_users and me else []
+    users = users_named(words, queue)
+    others = reaching_other_users(selection, users, me) if me else ()
+    user = None if others else me
     if not words:
-        return Scope(all_of(*selection.constraints), None if others else me, me, tuple(others))
-    owners = users_named(words, queue)
-    dags = dags_named(words, owners, queue)
-    if me:
-        others += [word.text for word in words if names_another_user(word, owners.get(word, me), me)]
-    named = any_of(naming(words), *(all_of(one_of("DAGManJobId", ids), owned_by(who)) for who, ids in dags.items()))
-    unmatched = [word.text for word in words if word not in owners]
-    if unmatched and None in dags:
-        nodes = queue.query(one_of("DAGManJobId", dags[None]), ["DAGManJobId"], SAMPLE)
-        with_nodes = {classads.source(ad, "DAGManJobId") for ad in nodes}
-        unmatched = [word.text for word in words if word not in owners and str(word.cluster) not in with_nodes]
-    constraint = all_of(named, *selection.constraints)
-    return Scope(constraint, None if others else me, me, tuple(dict.fromkeys(others)), tuple(unmatched))
+        return Scope(all_of(*selection.constraints), user, me, others)
+    absent = [word for word in words if word not in users]
+    nodes = [all_of(one_of("DAGManJobId", ids), owned_by(owner)) for owner, ids in dags_named(words, queue).items()]
+    if gone := [word.cluster for word in absent if word.may_be_a_dag]:
+        nodes.append(one_of("DAGManJobId", gone))
+    unmatched = with_no_nodes(absent, gone, queue)
+    return Scope(all_of(any_of(naming(words), *nodes), *selection.constraints), user, me, others, unmatched)
+
+
+def reaching_other_users(selection: Selection, users: dict[Word, str], me: str) -> tuple[str, ...]:
+    """The words on the command line that ask for more than this user's own jobs."""
+    words = [word.text for word in selection.words if names_another_user(word, users.get(word, me), me)]
+    return tuple(dict.fromkeys(["-allusers", *words] if selection.all_users else words))
 
 
 def names_another_user(word: Word, user_of_its_jobs: str, me: str) -> bool:
@@ -129,7 +134,7 @@ def users_named(words: Sequence[Word], queue: Queue) -> dict[Word, str]:
     """For each word that names a queued job, the user of one such job."""
     owners: dict[Word, str] = {}
     while waiting := [word for word in words if word not in owners]:
-        ads = queue.query(naming(waiting), NAMES, SAMPLE)
+        ads = queue.query(naming(waiting), IDENTITY, SAMPLE)
         sample = [(jobs.identify(ad), classads.source(ad, "User").strip('"')) for ad in ads]
         named = {word: user for job, user in sample for word in waiting if word.names(job, user)}
         owners |= named
@@ -138,27 +143,28 @@ def users_named(words: Sequence[Word], queue: Queue) -> dict[Word, str]:
     return owners
 
 
-def dags_named(words: Sequence[Word], owners: dict[Word, str], queue: Queue) -> dict[str | None, list[int]]:
-    """The DAGs among the words, with their sub-DAGs, by owner. Anyone can claim to be a node, so the owner must agree.
-
-    Under None are the ids that no queued job has: a DAG that has ended, or one that a saved queue leaves out.
-    """
-    firsts = [word for word in words if word.cluster is not None and (word.procs is None or 0 in word.procs)]
-    if not firsts:
+def dags_named(words: Sequence[Word], queue: Queue) -> dict[str, list[int]]:
+    """The DAGs among the words, with their sub-DAGs, by owner: anyone can claim to be a node, so that must agree."""
+    clusters = {word.cluster for word in words if word.may_be_a_dag}
+    if not clusters:
         return {}
-    managers = queue.query(f"JobUniverse == {SCHEDULER_UNIVERSE}", [*NAMES, "DAGManJobId"])
-    parents = {jobs.identify(ad): classads.source(ad, "DAGManJobId") for ad in managers}
-    family = [manager for manager in parents if any(word.cluster == manager.cluster for word in firsts)]
-    for dag in family:
-        family += [
-            sub for sub in parents if (parents[sub], sub.owner) == (str(dag.cluster), dag.owner) and sub not in family
-        ]
-    dags: dict[str | None, list[int]] = {}
-    for dag in family:
-        dags.setdefault(dag.owner, []).append(dag.cluster)
-    if gone := [word.cluster for word in firsts if word not in owners and word.cluster is not None]:
-        dags[None] = gone
+    ads = queue.query(IS_DAGMAN, [*IDENTITY, "DAGManJobId"])
+    waiting = {jobs.identify(ad): classads.source(ad, "DAGManJobId") for ad in ads}  # each DAG, and its parent's id
+    dags: dict[str, list[int]] = {}
+    while found := [
+        dag for dag, parent in waiting.items() if dag.cluster in clusters or parent in map(str, dags.get(dag.owner, []))
+    ]:
+        for dag in found:
+            dags.setdefault(dag.owner, []).append(dag.cluster)
+            del waiting[dag]
     return dags
+
+
+def with_no_nodes(absent: list[Word], clusters: Sequence[int | None], queue: Queue) -> tuple[str, ...]:
+    """An id that no queued job has may still have nodes: its DAG has ended, or a saved queue leaves that out."""
+    nodes = queue.query(one_of("DAGManJobId", clusters), ["DAGManJobId"], SAMPLE) if clusters else []
+    with_nodes = {classads.source(ad, "DAGManJobId") for ad in nodes}
+    return tuple(word.text for word in absent if str(word.cluster) not in with_nodes)
 
 
 def refuse_others(scope: Scope) -> None:
@@ -170,12 +176,12 @@ def refuse_others(scope: Scope) -> None:
 
 
 def refuse_unknown(scope: Scope, queue: Queue) -> None:
-    """Or a mistyped id would pass for jobs that are done. Without a history, there is no telling."""
-    if not scope.unmatched or queue.query(scope.any_owner, NAMES, 1):
+    """Refuse an id that neither the queue nor the history knows, so that a typo is not taken for finished work."""
+    if not scope.unmatched or queue.query(scope.any_owner, IDENTITY, 1):
         return
     try:
-        finished = queue.history(scope.any_owner, NAMES, 1)
-    except CondorError:
+        finished = queue.history(scope.any_owner, IDENTITY, 1)
+    except CondorError:  # without a history, there is no telling
         return
     if not finished:
         raise BadInput(f"No job in the queue or the history of {queue.name} matches {', '.join(scope.unmatched[:20])}.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from autorelease.condor import classads, expressions
-from autorelease.condor.classads import Ad
+from autorelease.condor.classads import Ad, as_list
 from autorelease.errors import CondorError
 
 # A dynamic slot is a piece of a partitionable one, which is counted whole.
@@ -70,7 +70,7 @@ class Slots:
             return
         distinct = {repr(ad): ad for ad in map(emptied, ads)}
         self.slots = [describe(ad) for ad in distinct.values()]
-        read_by_jobs = "{" + ", ".join(sorted(self.names.difference(SLOT_SIDE))) + "}"
+        read_by_jobs = as_list(self.names.difference(SLOT_SIDE))
         for slot in self.slots:
             self.job_names |= classads.references(slot.ad, slot.test, own=False)
             self.read_back_names |= classads.references(slot.ad, read_by_jobs, own=False) - self.names
@@ -89,7 +89,7 @@ class Slots:
 
 
 def emptied(ad: Ad) -> Ad:
-    """Or a busy machine would look small, and unwilling."""
+    """Make a slot's ad say what it would with no job on it. A busy machine would else look small, and unwilling."""
     names = [name.lower() for name in ad]
     for name in names:
         if name in UNCLAIMED:
@@ -100,11 +100,16 @@ def emptied(ad: Ad) -> Ad:
             ad[name] = []
         elif name.startswith("remote"):
             del ad[name]
+    free_the_gpus(ad, names)
+    return ad
+
+
+def free_the_gpus(ad: Ad, names: list[str]) -> None:
+    """AvailableGPUs lists only the free cards, but every card has an attribute of its own."""
     if cards := [name for name in names if name.startswith("gpus_") and classads.is_true(ad, f"isClassAd({name})")]:
         offline = re.sub(r"[^\w,]", "_", classads.string(ad, "OfflineGPUs").lower()).split(",")
         online = [card for card in cards if card.removeprefix("gpus_") not in offline]
-        ad["AvailableGPUs"] = classads.expression("{" + ", ".join(online) + "}")
-    return ad
+        ad["AvailableGPUs"] = classads.expression(as_list(online))
 
 
 def describe(ad: Ad) -> Slot:

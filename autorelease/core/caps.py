@@ -1,6 +1,6 @@
 """The most that a job may ask for: by the policy, its owner, the site and the slots."""
 
-from autorelease.core.decision import Cap, Reason
+from autorelease.core.decision import Cap, Decision, Reason
 from autorelease.core.job import Job, SlotEvidence
 from autorelease.core.policy import Rule
 from autorelease.core.probe import Probe, SlotFit
@@ -51,3 +51,26 @@ def slot_cap(job: Job, fit: SlotFit, had_mb: int, wanted_mb: int) -> Cap | None:
     if fit.mb < wanted_mb or fit.is_largest:
         return Cap(fit.mb, LARGEST_SLOT, Reason.LARGEST_SLOT)
     return None
+
+
+def within_caps(draft: Decision, probe: Probe, cap: Cap) -> tuple[Cap, SlotEvidence] | None:
+    """The lowest of `cap`, the site's and the slots', and whether the slots were seen. None if they cannot be read."""
+    job, had_mb = draft.job, size_it_ran_with(draft)
+    if cap.mb >= draft.sizing.least_mb:
+        cap = submit_cap(probe, min(had_mb, job.request_mb or had_mb), min(draft.sizing.wanted_mb, cap.mb)) or cap
+    if cap.mb < draft.sizing.least_mb:
+        return cap, SlotEvidence.CHECKED
+    wanted_mb = min(draft.sizing.wanted_mb, cap.mb)
+    fit = slot_fit(job, probe, draft.rule, had_mb, wanted_mb)
+    if fit is None:
+        return None
+    return slot_cap(job, fit, had_mb, wanted_mb) or cap, fit.basis
+
+
+def size_it_ran_with(draft: Decision) -> int:
+    """Some slot has given the job this much, or could: a pool with no such slot is not the whole picture."""
+    job, kill = draft.job, draft.kill
+    if kill is None:
+        return min(job.request_mb, draft.sizing.least_mb)
+    known = [mb for mb in (kill.limit_mb, job.provisioned_mb) if mb]
+    return min(known, default=kill.base_mb)

@@ -4,7 +4,7 @@ from enum import StrEnum, auto
 from typing import NamedTuple
 
 from autorelease.core.holds import Kill
-from autorelease.core.job import Job, Record, SlotEvidence
+from autorelease.core.job import HELD, Job, Record, SlotEvidence
 from autorelease.core.policy import Rule
 
 
@@ -42,11 +42,14 @@ class Reason(StrEnum):
     CANNOT_FORESEE = auto()
 
 
-RAISES = (Reason.RETRY, Reason.ALREADY_RAISED, Reason.SIBLINGS)
-TRANSIENT = (
-    Reason.MAX_RELEASES, Reason.OUT_OF_TIME, Reason.SLOTS_UNKNOWN, Reason.SITE_UNKNOWN, Reason.CHANGED, Reason.REFUSED,
-    Reason.INTERNAL_ERROR,
-)  # fmt: skip
+RAISES = frozenset({Reason.RETRY, Reason.ALREADY_RAISED, Reason.SIBLINGS})
+# A later pass may find otherwise, with nobody's help.
+TRANSIENT = frozenset({
+    Reason.MAX_RELEASES, Reason.OUT_OF_TIME, Reason.SLOTS_UNKNOWN, Reason.SITE_UNKNOWN, Reason.CHANGED,
+})  # fmt: skip
+# Every later pass tries again, and fails again until an admin steps in.
+FAILURES = frozenset({Reason.REFUSED, Reason.INTERNAL_ERROR})
+# autorelease gives up on the job, notes that in its record, and tells its owner.
 NEEDS_A_PERSON = frozenset({
     Reason.LARGEST_SLOT, Reason.MAX_MEMORY, Reason.OWNER_CAP, Reason.MAX_RETRIES, Reason.SYSTEM_MAX_RELEASES,
     Reason.SIZE_UNKNOWN, Reason.LIMIT_NOT_LIFTED, Reason.WOULD_BE_REMOVED, Reason.WOULD_BE_HELD, Reason.CANNOT_FORESEE,
@@ -54,7 +57,7 @@ NEEDS_A_PERSON = frozenset({
 ACTIONS = {
     **dict.fromkeys(Reason, "leave"),
     **dict.fromkeys(RAISES, "raise"),
-    **dict.fromkeys([*TRANSIENT, Reason.LARGEST_SLOT], "wait"),  # a later pass may act
+    **dict.fromkeys([*TRANSIENT, *FAILURES, Reason.LARGEST_SLOT], "wait"),
     Reason.TAKEN_BACK: "lower",
 }
 
@@ -106,17 +109,27 @@ class Decision(NamedTuple):
         return self.change.request_mb if self.change else None
 
     @property
+    def needs_a_person(self) -> bool:
+        return self.reason in NEEDS_A_PERSON
+
+    @property
     def gives_up(self) -> bool:
-        """Whether its change notes, for the first time in this hold, that the job needs a person."""
-        noted_hold = self.change.record.gave_up if self.change else -1
-        return noted_hold >= 0 and noted_hold != self.job.record.gave_up
+        """Whether this is the pass that first notes, for this hold, that the job needs a person."""
+        return self.needs_a_person and self.change is not None and not self.job.was_given_up
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether the job cannot run until someone does something."""
+        if self.new_mb or self.reason in TRANSIENT or self.reason == Reason.OWN_RECIPE:
+            return False
+        return self.job.status == HELD or not self.sizing.evidence  # one that was to follow its siblings can still run
 
     def instead(self, reason: Reason, why: str) -> "Decision":
-        """The same job and sum, with nothing to write."""
+        """The same job and sizing, with nothing to write."""
         return self._replace(reason=reason, why=why, change=None, other_resource=None)
 
     def unwritten(self, reason: Reason, why: str) -> "Decision":
-        """When its change could not be made. If that was only a note, the verdict stands."""
+        """The decision once its change has failed. If that was only a note, the reason stands."""
         return self.instead(reason, why) if self.new_mb else self._replace(change=None)
 
     def fields(self) -> dict[str, object]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 
 from autorelease.core.decision import Decision, Reason
 from autorelease.core.job import Job
+from autorelease.core.resource import MEMORY
 from autorelease.core.turns import grouped
 from autorelease.units import plural, size
 
@@ -71,14 +72,22 @@ def sizes(mbs: Iterable[int | None]) -> str:
 
 
 def why(row: list[Decision]) -> str:
-    first, whys = row[0], Counter(decision.why for decision in row)
-    text = first.why
-    if len(whys) > 1 and first.reason == Reason.RETRY:
-        retries = sorted({decision.job.this_retry for decision in row})
-        which = f"retry {retries[0]}" if len(retries) == 1 else f"retries {retries[0]} to {retries[-1]}"
-        capped = sum(1 for decision in row if (decision.new_mb or 0) < decision.sizing.wanted_mb)
-        text = f"{which} of {first.rule.max_retries}" + (f", {capped:,} capped" if capped else "")
-    elif len(whys) > 1:
-        text = f"{whys.most_common(1)[0][0]}, or the like"
-    resource = "" if first.job.resource.name == "memory" else f"{first.job.resource.name}: "
-    return resource + text + (f" (rule {first.rule.name})" if first.rule.name and first.rule.enabled else "")
+    first = row[0]
+    text = shared_why(row)
+    if first.job.resource != MEMORY:
+        text = f"{first.job.resource.name}: {text}"
+    if first.rule.name and first.rule.enabled:
+        text += f" (rule {first.rule.name})"
+    return text
+
+
+def shared_why(row: list[Decision]) -> str:
+    whys = Counter(decision.why for decision in row)
+    if len(whys) == 1:
+        return row[0].why
+    if row[0].reason != Reason.RETRY:
+        return f"{whys.most_common(1)[0][0]}, or the like"
+    retries = sorted({decision.job.this_retry for decision in row})
+    which = f"retry {retries[0]}" if len(retries) == 1 else f"retries {retries[0]} to {retries[-1]}"
+    capped = sum(1 for decision in row if (decision.new_mb or 0) < decision.sizing.wanted_mb)
+    return f"{which} of {row[0].rule.max_retries}" + (f", {capped:,} capped" if capped else "")

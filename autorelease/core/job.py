@@ -7,7 +7,7 @@ from autorelease.core.resource import MEMORY, Resource
 from autorelease.units import round_up
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
-VANILLA = 5
+VANILLA, SCHEDULER_UNIVERSE = 5, 7
 
 
 class SlotEvidence(StrEnum):
@@ -101,6 +101,16 @@ class Job(NamedTuple):
         return self.raise_recorded and 0 < self.record.to_mb <= self.request_mb
 
     @property
+    def still_as_raised(self) -> bool:
+        """Whether its request is the one that autorelease last wrote. constraints.py has the same as ClassAd text."""
+        return 0 < self.record.to_mb == self.request_mb
+
+    @property
+    def was_given_up(self) -> bool:
+        """Whether a pass has given up on it since its last hold. constraints.py has the same as ClassAd text."""
+        return self.record.gave_up == self.num_holds
+
+    @property
     def retries(self) -> int:
         """Raises after a kill so far."""
         return self.record.retry + self.native_retries
@@ -120,8 +130,7 @@ class Job(NamedTuple):
         """What it requested for its last run. The request may have been edited or have moved since."""
         if self.raise_written:
             return max(self.record.from_mb, 1)
-        ran_with_our_raise = self.record.to_mb > 0 and self.request_mb == self.record.to_mb
-        if ran_with_our_raise or not self.provisioned_mb:
+        if self.still_as_raised or not self.provisioned_mb:
             return self.request_mb
         if self.request_moves or self.request_mb <= 1:  # 1 MB asks for the machine's default
             return self.provisioned_mb

@@ -75,6 +75,10 @@ class Policy:
         return [one for one in RESOURCES if any(rule.raises(one) for rule in (*self.rules, self.default))]
 
     @property
+    def checks_slots(self) -> bool:
+        return any(rule.check_slots for rule in self.enabled_rules)
+
+    @property
     def learns(self) -> bool:
         return any(rule.raise_siblings or rule.learn_retries for rule in self.enabled_rules)
 

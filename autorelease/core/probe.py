@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from autorelease.core.decision import Reason
-from autorelease.core.job import Record, SlotEvidence
+from autorelease.core.job import Job, Record, SlotEvidence
+from autorelease.core.policy import Policy, Rule
 
 
 @dataclass(frozen=True)
@@ -61,3 +62,20 @@ class Probe(Protocol):
 
     def periodic_effect(self, record: Record) -> Reason | None:
         """What periodic expressions would do to it, from this change until its next start."""
+
+
+class SiblingSizes(Protocol):
+    """What the optional learner has found for one job's group. Each answer is a size or 0, and the evidence for it."""
+
+    def for_idle(self, job: Job, rule: Rule) -> tuple[int, str]: ...
+
+    def after_kill(self, job: Job, rule: Rule, limit_mb: int) -> tuple[int, str]: ...
+
+
+class Context(NamedTuple):
+    """What a decision rests on, besides the job and its probe."""
+
+    policy: Policy
+    site: Site
+    now: float
+    siblings: SiblingSizes | None = None

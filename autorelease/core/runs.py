@@ -78,21 +78,23 @@ def kills_of(runs: JobRuns, kill: Kill | None) -> int:
     job = runs.job
     by_policy = runs.stops_by_policy if kill or runs.native else 0
     counted = min(runs.stops_by_starter + by_policy, max(runs.starts, runs.stops_by_starter))  # one can count ten times
-    unanswered = kill is not None and not job.raise_recorded and (not job.retries or ended_in_its_last_hold(runs))
-    return max(counted, job.retries + unanswered)
+    by_the_record = job.retries
+    if kill and not job.raise_recorded and (not job.retries or ended_in_its_last_hold(runs)):
+        by_the_record += 1  # for the kill that no pass has answered
+    return max(counted, by_the_record)
 
 
 def seconds_lost(runs: JobRuns, kill: Kill | None) -> float:
     """The length of its killed runs. The ad has only the total, so evictions are taken to have been as long."""
     kills, last_s = kills_of(runs, kill), runs.last_run_s or 0
-    ended_runs = max(runs.starts - (runs.job.status == RUNNING), 1)
-    last_was_killed = kill is not None and ended_in_its_last_hold(runs)
     if runs.job.status == RUNNING:
-        return runs.all_runs_s * min(1, kills / ended_runs)
-    if last_was_killed and kills >= ended_runs:  # every run was, however the ad divides their time
-        return max(runs.all_runs_s, last_s)
-    earlier_s, earlier_kills = max(0, runs.all_runs_s - last_s), kills - last_was_killed
-    return last_s * last_was_killed + earlier_s * min(1, earlier_kills / max(ended_runs - 1, 1))
+        return runs.all_runs_s * min(1, kills / max(runs.starts - 1, 1))
+    earlier_s, earlier_runs = max(0, runs.all_runs_s - last_s), max(runs.starts - 1, 1)
+    if kill is None or not ended_in_its_last_hold(runs):
+        return earlier_s * min(1, kills / earlier_runs)
+    if kills >= runs.starts:  # every run was killed, however the ad divides their time
+        return last_s + earlier_s
+    return last_s + earlier_s * min(1, (kills - 1) / earlier_runs)
 
 
 def need_of(runs: JobRuns, kill: Kill | None) -> Need:

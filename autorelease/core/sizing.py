@@ -6,7 +6,7 @@ from autorelease.core.decision import Sizing
 from autorelease.core.holds import Kill
 from autorelease.core.job import Job
 from autorelease.core.policy import Rule
-from autorelease.core.resource import MEMORY
+from autorelease.core.resource import MEMORY, Resource
 from autorelease.units import divide_up, round_up
 
 
@@ -19,20 +19,25 @@ def grow(base_mb: int, factor: Fraction) -> int:
     return round_up(times(base_mb, factor))
 
 
-def size_retry(job: Job, kill: Kill, rule: Rule, learned_mb: int = 0, evidence: str = "") -> Sizing:
-    """The sum before any cap. A size learned from siblings stands in for both the factor and min_memory."""
+def next_request(too_small_mb: int, rule: Rule, resource: Resource = MEMORY) -> int:
+    """What the policy asks for after a size has proved too small, before any cap."""
+    return max(grow(too_small_mb, rule.factor), rule.min_mb(resource))
+
+
+def size_retry(job: Job, kill: Kill, rule: Rule, sibling_mb: int = 0, evidence: str = "") -> Sizing:
+    """Work out a retry before any cap. A size learned from siblings stands in for both the factor and min_memory."""
     if not kill.base_mb:
         return Sizing()
-    grown_mb = learned_mb or grow(kill.base_mb, rule.factor)
+    grown_mb = sibling_mb or grow(kill.base_mb, rule.factor)
     if job.raise_written:  # by a pass that died before the release. The job must not grow twice for one hold.
-        return Sizing(grown_mb, job.request_mb, "the raise already made", job.request_mb, evidence)
+        return Sizing(grown_mb, job.request_mb, "the raise already made", least_mb=job.request_mb, evidence=evidence)
     # A site may set the limit below the slot. The request that the job ran with is then no cure, though it is larger.
     ran_with_mb = min(job.request_mb, job.provisioned_mb)
     past_that_mb = grow(ran_with_mb, rule.factor) if ran_with_mb >= grown_mb else 0
     least_mb = max(kill.base_mb + 1, ran_with_mb + 1, kill.judged_at_mb, job.request_mb)
     wanted_mb, lifted_by = grown_mb, ""
     for floor_mb, name in (
-        (0 if learned_mb else rule.min_mb(job.resource), f"min_{job.resource.name}"),
+        (sibling_mb or next_request(kill.base_mb, rule, job.resource), f"min_{job.resource.name}"),
         (round_up(kill.judged_at_mb), "its usage as the schedd rounds it"),
         (next_native_rung(job, kill), "its own next retry size"),
         (past_that_mb, "growing from the request that it ran with"),
@@ -40,7 +45,7 @@ def size_retry(job: Job, kill: Kill, rule: Rule, learned_mb: int = 0, evidence: 
     ):
         if floor_mb > wanted_mb:
             wanted_mb, lifted_by = floor_mb, name
-    return Sizing(grown_mb, wanted_mb, lifted_by, least_mb, evidence)
+    return Sizing(grown_mb, wanted_mb, lifted_by, least_mb=least_mb, evidence=evidence)
 
 
 def next_native_rung(job: Job, kill: Kill) -> int:
@@ -55,8 +60,7 @@ def ladder(first_mb: int, rule: Rule) -> list[int]:
     """Every request of a job that the kernel kills at any size, starting with its own."""
     rungs = [first_mb]
     while len(rungs) <= rule.max_retries and round_up(rungs[-1]) < rule.max_memory_mb:
-        job, kill = Job(0, 0, "", 0, request_mb=rungs[-1]), Kill(round_up(rungs[-1]), "its slot", 0)
-        rungs.append(min(rule.max_memory_mb, size_retry(job, kill, rule).wanted_mb))
+        rungs.append(min(rule.max_memory_mb, next_request(round_up(rungs[-1]), rule)))
     return rungs
 
 

@@ -3,7 +3,7 @@
 import shlex
 from typing import NamedTuple
 
-from autorelease.core.decision import TRANSIENT, Decision, Reason
+from autorelease.core.decision import FAILURES, TRANSIENT, Decision, Reason
 from autorelease.core.job import Job
 
 # Reasons to leave a job that a person may overrule without harm.
@@ -41,7 +41,7 @@ def command_for(decision: Decision, commands: CommandBuilder) -> str:
     job = decision.job
     if decision.reason in (Reason.SITE_UNKNOWN, Reason.SLOTS_UNKNOWN, Reason.REFUSED, Reason.CANNOT_FORESEE):
         return commands.autorelease("check")
-    if decision.new_mb or decision.reason in TRANSIENT:
+    if decision.new_mb or decision.reason in TRANSIENT | FAILURES:
         return commands.autorelease("run", job.id)
     if decision.reason in BY_HAND and decision.by_hand_mb:
         return commands.edit_and_release(job, decision.by_hand_mb)

@@ -80,24 +80,22 @@ def learn(siblings: Sequence[Sibling], earlier: Sequence[Sibling], asked_mb: int
     siblings, earlier = those_that_count(siblings, earlier)
     everyone = [*siblings, *earlier]
     needs = believable([sibling.need for sibling in everyone])
-    largest_mb = max(
-        (need.at_most_mb for need, one in zip(needs, everyone, strict=True) if one.run_s is not None), default=0
-    )
-    sizes = sizes_from(
-        round_up(asked_mb),
-        min(cap_mb, 4 * max([asked_mb, *(max(need.above_mb, need.at_most_mb, need.fits_mb) for need in needs)])),
-    )
+    succeeded = [need for need, sibling in zip(needs, everyone, strict=True) if sibling.run_s is not None]
+    largest_mb = max((need.at_most_mb for need in succeeded), default=0)
+    sizes = sizes_to_weigh(needs, asked_mb, cap_mb)
 
     own, before = sort_into(sizes, needs[: len(siblings)]), sort_into(sizes, needs[len(siblings) :])
     by_cost = weigh(sizes, own, before, price_of_a_kill(everyone))
     ranges = own.ranges + before.ranges
     best = [by_cost[past_any_gap(index, ranges)] for index in range(len(sizes))]
-    # Once idle jobs are raised in time, the newest siblings have had no kills. So a raise counts as one.
+    first_mb = best[0] if is_time_to_size_idle_jobs(siblings, earlier) else 0
+    return Estimate(tuple(sizes), tuple(best), largest_mb, first_mb, in_words(siblings, earlier, largest_mb))
+
+
+def is_time_to_size_idle_jobs(siblings: Sequence[Sibling], earlier: Sequence[Sibling]) -> bool:
+    """Once idle jobs are raised in time, the newest siblings have had no kills. So a raise counts as one."""
     outgrown = sum(1 for sibling in siblings if sibling.need.above_mb or sibling.was_raised)
-    is_sure = outgrown >= (1 if earlier else SEVERAL)
-    return Estimate(
-        tuple(sizes), tuple(best), largest_mb, best[0] if is_sure else 0, in_words(siblings, earlier, largest_mb)
-    )
+    return outgrown >= (1 if earlier else SEVERAL)
 
 
 def those_that_count(siblings: Sequence[Sibling], earlier: Sequence[Sibling]) -> tuple[list[Sibling], list[Sibling]]:
@@ -137,8 +135,10 @@ def believable(needs: list[Need]) -> list[Need]:
     return [need._replace(sample_mb=0) for need in needs] if missed > len(checkable) / 5 else needs
 
 
-def sizes_from(least_mb: int, most_mb: int) -> list[int]:
+def sizes_to_weigh(needs: list[Need], asked_mb: int, cap_mb: int) -> list[int]:
     """Steps of 4.4%, in multiples of 128 MB: 1024, 1152, 1280 ... 4096, 4352, 4480 ..."""
+    highest_mb = max([asked_mb, *(max(need.above_mb, need.at_most_mb, need.fits_mb) for need in needs)])
+    least_mb, most_mb = round_up(asked_mb), min(cap_mb, 4 * highest_mb)
     sizes, step = [least_mb], 0
     while sizes[-1] < most_mb:
         step += 1

@@ -4,104 +4,153 @@ The history is costly, so it is not read at all until there may be such a group,
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from autorelease.condor import classads, job_runs, jobs
-from autorelease.condor.classads import Ad
-from autorelease.condor.constraints import all_of, any_of, maybe_killed
+from autorelease.condor import classads, jobs
+from autorelease.condor.attributes import CLUSTER, OF_RUNS
+from autorelease.condor.constraints import (
+    IS_HELD,
+    IS_IDLE,
+    all_of,
+    any_of,
+    belonging_to,
+    by_group,
+    in_groups,
+    maybe_killed,
+    still_as_raised,
+    was_given_up,
+)  # fmt: skip
+from autorelease.condor.job_runs import read_all_runs
 from autorelease.condor.queue import Queue
-from autorelease.condor.sandbox import evaluate_each, first_bug
-from autorelease.core.job import COMPLETED, HELD, IDLE, RUNNING, Group
+from autorelease.core.idle import WORTH_LOWERING
+from autorelease.core.job import COMPLETED, RUNNING, Group, Job
 from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY
 from autorelease.core.runs import JobRuns, kills_of, last_kill
 from autorelease.core.turns import grouped
-from autorelease.errors import Bug
+from autorelease.deadline import run_with_deadline
+from autorelease.errors import Bug, CondorError, TimedOut
 from autorelease.siblings.evidence import GroupEstimate, learn_from
-from autorelease.units import WEEK
+from autorelease.units import WEEK, duration
 
+MOST_SECONDS = 10
 SEARCHED_FOR_KILLS = 1000  # records, where the killed jobs may all have left the queue
 MOST_RECORDS = 10_000
 MOST_QUEUED = 5000
 SUBMITTED = "(JobMaterializeNextProcId ?: TotalSubmitProcs)"
-NAMES = [*jobs.attributes(MEMORY), *job_runs.ATTRIBUTES]
-ATTRIBUTES = [*NAMES, *classads.NAME.findall(SUBMITTED)]  # of jobs, that finding lessons reads
 
 
-def fetch_estimates(queue: Queue, policy: Policy, scope: str) -> dict[Group, GroupEstimate]:
+@dataclass
+class Estimates:
+    """All that the rest of autorelease sees of the learner."""
+
+    by_group: dict[Group, GroupEstimate] = field(default_factory=dict)
+    problem: str = ""  # why nothing was learned
+
+    def of(self, job: Job) -> GroupEstimate | None:
+        return self.by_group.get(job.group) if self.by_group else None
+
+    def idle_candidates(self, policy: Policy) -> list[str]:
+        """A constraint, if any, for the idle jobs that an estimate may change. The rest are not read at every pass."""
+        if not (self.by_group and any(rule.raise_siblings for rule in policy.enabled_rules)):
+            return []
+        firsts: dict[int, list[int]] = {}
+        for group, learned in self.by_group.items():
+            firsts.setdefault(group.cluster, []).append(learned.estimate.first_mb)
+        least = by_group({cluster: min(sizes) for cluster, sizes in firsts.items()})
+        most = by_group({cluster: max(sizes) for cluster, sizes in firsts.items()})
+        too_large = f"RequestMemory > {WORTH_LOWERING} * max({{Autorelease.First, {least}}})"
+        our_guess = f"{still_as_raised(MEMORY)} && Autorelease.Retry == 0"
+        retried = in_groups({group.cluster for group, learned in self.by_group.items() if learned.tries})
+        return [all_of(in_groups(firsts), any_of(f"RequestMemory < {most}", all_of(our_guess, too_large), retried))]
+
+
+def fetch_estimates(queue: Queue, policy: Policy, user: str | None, seconds: float) -> Estimates:
+    """Learn from one user's jobs, or everyone's. A history that fails, or hangs, only turns learning off."""
+    seconds = min(seconds, MOST_SECONDS)
+    try:
+        return Estimates(run_with_deadline(seconds, lambda: estimate_groups(queue, policy, belonging_to(user))))
+    except TimedOut:
+        return Estimates(problem=f"Nothing was learned from siblings: reading them took over {duration(seconds)}.")
+    except (CondorError, Bug) as error:
+        return Estimates(problem=f"Nothing was learned from siblings. {error}")
+
+
+def estimate_groups(queue: Queue, policy: Policy, scope: str) -> dict[Group, GroupEstimate]:
     """`scope` is a constraint that whole groups meet or fail."""
-    hit = all_of(
+    was_killed = all_of(
         # This is false for most jobs, which ends the evaluation. The rest would be undefined, which does not.
         "(Autorelease ?: NumVacatesByReason ?: HoldReasonCode ?: LastHoldReasonCode) isnt undefined",
         f"Autorelease.Retry > 0 || NumVacatesByReason.JobOutOfResources > 0 || {maybe_killed(policy)}",
+        scope,
     )
-    groups = groups_to_size(queue, policy, all_of(hit, scope), scope)
+    groups = groups_to_size(queue, policy, was_killed, scope)
     if not groups:
         return {}
-    theirs = all_of(members({group.cluster for group in groups}), scope)
-    ads = queue.query(all_of(hit, theirs), NAMES, MOST_QUEUED)
-    ads += queue.query(all_of(f"JobStatus == {RUNNING} || JobStatus == {COMPLETED}", theirs), NAMES, MOST_QUEUED)
-    owners = {group.owner for group in groups}
-    records = queue.history("true", NAMES, MOST_RECORDS, f"EnteredCurrentStatus < {queue.now - WEEK}")
-    ads += [ad for ad in records if jobs.identify(ad).owner in owners]
-    known = sorted({runs.job.id: runs for runs in read_all_runs(ads)}.values(), key=lambda runs: -runs.job.since)
-
-    groups_jobs = grouped(known, lambda runs: runs.job.group)
+    known = read_siblings(queue, groups, was_killed, scope)
+    members = grouped(known, lambda runs: runs.job.group)
     by_program = grouped((runs for runs in known if runs.has_left), lambda runs: (runs.job.owner, runs.job.executable))
     estimates = {}
-    for group in groups & groups_jobs.keys():
-        executable = Counter(runs.job.executable for runs in groups_jobs[group]).most_common(1)[0][0]
-        earlier = [
-            runs for runs in by_program.get((group.owner, executable), []) if runs.job.group.cluster < group.cluster
-        ]
-        estimates[group] = learn_from(groups_jobs[group], earlier, policy, queue.now)
+    for group in groups & members.keys():
+        executable = Counter(runs.job.executable for runs in members[group]).most_common(1)[0][0]
+        same_program = by_program.get((group.owner, executable), [])
+        earlier = [runs for runs in same_program if runs.job.group.cluster < group.cluster]
+        estimates[group] = learn_from(members[group], earlier, policy, queue.now)
     return estimates
 
 
-def groups_to_size(queue: Queue, policy: Policy, hit: str, scope: str) -> set[Group]:
+def read_siblings(queue: Queue, groups: set[Group], was_killed: str, scope: str) -> list[JobRuns]:
+    """The jobs of these groups that have shown something, and their owners' finished jobs, newest first."""
+    in_these = all_of(in_groups({group.cluster for group in groups}), scope)
+    ads = queue.query(all_of(was_killed, in_these), OF_RUNS, MOST_QUEUED)
+    ads += queue.query(all_of(f"JobStatus == {RUNNING} || JobStatus == {COMPLETED}", in_these), OF_RUNS, MOST_QUEUED)
+    owners = {group.owner for group in groups}
+    records = queue.history("true", OF_RUNS, MOST_RECORDS, f"EnteredCurrentStatus < {queue.now - WEEK}")
+    ads += [ad for ad in records if jobs.identify(ad).owner in owners]
+    each_once = {runs.job.id: runs for runs in read_all_runs(ads)}
+    return sorted(each_once.values(), key=lambda runs: -runs.job.since)
+
+
+def groups_to_size(queue: Queue, policy: Policy, was_killed: str, scope: str) -> set[Group]:
     """Those that have had a kill, and have idle jobs to raise or a fresh hold to answer."""
-    for_idle = [rule for rule in policy.enabled_rules if rule.raise_siblings]
-    for_retries = [rule for rule in policy.enabled_rules if rule.learn_retries]
-    waiting = with_idle_jobs(queue, scope) if for_idle else {}
-    wanted = [all_of(members(waiting), any_of(*(rule.match for rule in for_idle)))] if waiting else []
-    for rule in for_retries:
-        fresh = f"JobStatus == {HELD} && EnteredCurrentStatus >= {int(queue.now - rule.max_hold_age_s)}"
-        wanted.append(all_of(fresh, "Autorelease.GaveUp =!= (NumHolds ?: 0)", jobs.WANTED, rule.match))
-    killed = read_all_runs(queue.query(all_of(hit, any_of(*wanted)), NAMES, MOST_QUEUED)) if wanted else []
-    if {cluster for cluster, some_left in waiting.items() if some_left} - {runs.job.group.cluster for runs in killed}:
-        newest = read_all_runs(queue.history("true", NAMES, SEARCHED_FOR_KILLS))
-        killed += [runs for runs in newest if runs.job.group.cluster in waiting]
-    return {
-        runs.job.group
-        for runs in killed
-        if runs.job.record.to_mb or kills_of(runs, last_kill(runs, policy.memory_holds))
-    }
+    waiting = with_idle_jobs(queue, scope) if any(rule.raise_siblings for rule in policy.enabled_rules) else {}
+    wanted = have_jobs_to_size(policy, waiting, queue.now)
+    killed = read_all_runs(queue.query(all_of(was_killed, any_of(*wanted)), OF_RUNS, MOST_QUEUED)) if wanted else []
+    killed += killed_and_gone(queue, waiting, killed)
+    return {runs.job.group for runs in killed if was_outgrown(runs, policy)}
+
+
+def was_outgrown(runs: JobRuns, policy: Policy) -> bool:
+    return bool(runs.job.record.to_mb or kills_of(runs, last_kill(runs, policy.memory_holds)))
+
+
+def have_jobs_to_size(policy: Policy, waiting: dict[int, bool], now: int) -> list[str]:
+    constraints = []
+    if waiting:
+        rules = (rule.match for rule in policy.enabled_rules if rule.raise_siblings)
+        constraints.append(all_of(in_groups(waiting), any_of(*rules)))
+    for rule in policy.enabled_rules:
+        if rule.learn_retries:
+            fresh = f"EnteredCurrentStatus >= {int(now - rule.max_hold_age_s)}"
+            constraints.append(all_of(IS_HELD, fresh, f"!({was_given_up(MEMORY)})", jobs.WANTED, rule.match))
+    return constraints
+
+
+def killed_and_gone(queue: Queue, waiting: dict[int, bool], killed: list[JobRuns]) -> list[JobRuns]:
+    """Search the history if a group with idle jobs has no kill in the queue, but has jobs that have left it."""
+    explained = {runs.job.group.cluster for runs in killed}
+    if not any(some_left and cluster not in explained for cluster, some_left in waiting.items()):
+        return []
+    newest = read_all_runs(queue.history("true", OF_RUNS, SEARCHED_FOR_KILLS))
+    return [runs for runs in newest if runs.job.group.cluster in waiting]
 
 
 def with_idle_jobs(queue: Queue, scope: str) -> dict[int, bool]:
     """Clusters and DAGs that have idle jobs, and whether any of their jobs may have left the queue."""
-    idle_nodes = all_of(f"DAGManJobId isnt undefined && JobStatus == {IDLE}", scope)
+    idle_nodes = all_of(f"DAGManJobId isnt undefined && {IS_IDLE}", scope)
     waiting = {int(text): True for text in queue.tally(idle_nodes, "DAGManJobId") if text.isdigit() and int(text)}
-    names = classads.NAME.findall(f"ClusterId JobsIdle JobsRunning JobsHeld {SUBMITTED}")
-    for ad in queue.clusters(all_of(f"{SUBMITTED} > 1 && DAGManJobId is undefined", scope), names):
+    for ad in queue.clusters(all_of(f"{SUBMITTED} > 1 && DAGManJobId is undefined", scope), CLUSTER):
         if classads.is_true(ad, "JobsIdle > 0"):
             some_left = classads.is_true(ad, f"{SUBMITTED} > JobsIdle + JobsRunning + JobsHeld")
             waiting[classads.integer(ad, "ClusterId")] = some_left
     return waiting
-
-
-def read_all_runs(ads: list[Ad]) -> list[JobRuns]:
-    results = evaluate_each(ads, lambda ad: job_runs.read_runs(ad, jobs.read_job(ad)))
-    if bug := first_bug(results):
-        raise Bug(bug)
-    return [result for result in results if isinstance(result, JobRuns)]
-
-
-def members(clusters: Iterable[int]) -> str:
-    return f"{by_group(dict.fromkeys(clusters, 1))} =?= 1"
-
-
-def by_group(values: dict[int, int]) -> str:
-    """The value for a job's cluster or DAG. A table costs the schedd one look-up at each job, however large it is."""
-    table = ";".join(f"g{cluster}={value}" for cluster, value in values.items())
-    return f'[{table}][strcat("g", DAGManJobId ?: ClusterId)]'

@@ -59,7 +59,13 @@ BASES = {
         None,
     ),
     "a slot from before our raise": (
-        {**SITE, "message": "memory", "usage_mb": 1100, "request_mb": 4096, "record": Record(0, 1, to_mb=4096)},
+        {
+            **SITE,
+            "message": "memory",
+            "usage_mb": 1100,
+            "request_mb": 4096,
+            "record": Record(hold=0, retry=1, to_mb=4096),
+        },
         None,
     ),
     "more would cure it, whatever the words": ({**SITE, "message": "policy 7", "more_would_cure": True}, 1000),

@@ -3,12 +3,11 @@
 import itertools
 
 import pytest
-from builders import NOW, World, decide_held, killed
+from builders import NOW, World, decide_job, killed
 from hypothesis import given
 from hypothesis import strategies as st
 from strategies import rules
 
-from autorelease.core.idle import decide_idle
 from autorelease.core.job import COMPLETED, HELD, IDLE, RUNNING, Job, Record, SlotEvidence
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.probe import Site
@@ -146,20 +145,20 @@ IDLE_JOBS = {
 
 @pytest.mark.parametrize(("job", "first_mb", "reason", "new_mb"), IDLE_JOBS.values(), ids=IDLE_JOBS)
 def test_idle_jobs(job, first_mb, reason, new_mb):
-    decision = decide_idle(job, World(), BOTH, Site(), NOW, teaching(first_mb))
+    decision = decide_job(job, World(), BOTH, Site(), NOW, teaching(first_mb))
     assert ((decision.reason, decision.new_mb) if decision else (None, None)) == (reason, new_mb)
 
 
 def test_a_guess_can_be_taken_back_to_its_owners_request_and_no_further():
-    raised = decide_idle(idle(1000), World(), BOTH, Site(), NOW, teaching(4096)).change.record
-    assert decide_idle(idle(4096, **raised._asdict()), World(), BOTH, Site(), NOW, teaching(128)).new_mb == 1024
+    raised = decide_job(idle(1000), World(), BOTH, Site(), NOW, teaching(4096)).change.record
+    assert decide_job(idle(4096, **raised._asdict()), World(), BOTH, Site(), NOW, teaching(128)).new_mb == 1024
 
 
 def test_each_key_does_only_its_own_part():
     for rule, expected in [(Rule(learn_retries=True), (2304, None)), (Rule(raise_siblings=True), (4096, 2304))]:
         given = World(), Policy(rule), Site(), NOW, teaching(2304)
-        for_idle = decide_idle(idle(1024), *given)
-        assert (decide_held(killed(), *given).new_mb, for_idle and for_idle.new_mb) == expected
+        for_idle = decide_job(idle(1024), *given)
+        assert (decide_job(killed(), *given).new_mb, for_idle and for_idle.new_mb) == expected
 
 
 @given(st.integers(1, 64), rules)
@@ -167,7 +166,7 @@ def test_small_learned_steps_never_leave_a_job_held_that_plain_raises_would_have
     first_mb, policy = 128 * steps, Policy(rule).with_values(learn_retries=True)
     job = killed(first_mb)
     for _ in range(rule.max_retries + 700):
-        decision = decide_held(job, World(), policy, Site(), NOW, teaching(job.request_mb + 128))
+        decision = decide_job(job, World(), policy, Site(), NOW, teaching(job.request_mb + 128))
         if not decision.new_mb:
             break
         job = killed(decision.new_mb, record=decision.change.record, num_holds=job.num_holds + 1)
@@ -176,12 +175,18 @@ def test_small_learned_steps_never_leave_a_job_held_that_plain_raises_would_have
 
 
 def test_a_node_that_is_tried_again_starts_where_it_got_to():
-    failed = killed(4096, status=COMPLETED, provisioned_mb=8192, node="A", record=Record(2, 3, 1024, 4096, 8192))
+    failed = killed(
+        4096,
+        status=COMPLETED,
+        provisioned_mb=8192,
+        node="A",
+        record=Record(hold=2, retry=3, first_mb=1024, from_mb=4096, to_mb=8192),
+    )
     learned = learn_from([JobRuns(failed, exit_code=1)], [], BOTH, NOW)
     again, other = (idle(1024)._replace(node=name) for name in "AB")
-    assert decide_idle(again, World(), BOTH, Site(), NOW, learned).new_mb == 8192
-    assert decide_idle(other, World(), BOTH, Site(), NOW, learned) is None
-    assert decide_held(killed(1024, node="A"), World(), BOTH, Site(), NOW, learned).new_mb == 8192
+    assert decide_job(again, World(), BOTH, Site(), NOW, learned).new_mb == 8192
+    assert decide_job(other, World(), BOTH, Site(), NOW, learned) is None
+    assert decide_job(killed(1024, node="A"), World(), BOTH, Site(), NOW, learned).new_mb == 8192
 
 
 def test_running_jobs_count_once_they_have_outlasted_the_killed_ones():
@@ -208,12 +213,12 @@ def succeeded(request_mb, peak_mb, **more):
 @pytest.mark.parametrize(("record", "sizes_idle_jobs"), [(Record(), False), (Record(first_mb=1024, to_mb=4096), True)])
 def test_our_raises_count_as_kills_and_an_owners_larger_requests_do_not(record, sizes_idle_jobs):
     learned = learn_from([JobRuns(killed(1024), starts=1), *[succeeded(4096, 3000, record=record)] * 9], [], BOTH, NOW)
-    assert bool(decide_idle(idle(1024), World(), BOTH, Site(), NOW, learned)) == sizes_idle_jobs
-    assert decide_held(killed(1024), World(), BOTH, Site(), NOW, learned).new_mb in range(3000, 3400)
+    assert bool(decide_job(idle(1024), World(), BOTH, Site(), NOW, learned)) == sizes_idle_jobs
+    assert decide_job(killed(1024), World(), BOTH, Site(), NOW, learned).new_mb in range(3000, 3400)
 
 
 def test_a_node_inherits_its_request_and_not_its_slot_until_it_has_done_without():
-    record = Record(1, 2, 1024, 1024, 2048)
+    record = Record(hold=1, retry=2, first_mb=1024, from_mb=1024, to_mb=2048)
     failed = JobRuns(killed(1024, status=COMPLETED, request_mb=2048, provisioned_mb=65536, node="A", record=record), 1)
 
     def next_try_mb(*newest_first):

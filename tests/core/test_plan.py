@@ -3,22 +3,20 @@
 from fractions import Fraction
 
 import pytest
-from builders import NOW, World, decide_held, killed
+from builders import NOW, World, decide_job, killed
 
 from autorelease.core.decision import Reason
-from autorelease.core.idle import decide_idle
 from autorelease.core.job import IDLE, RUNNING, Record, SlotEvidence
+from autorelease.core.plan import within_max_releases
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.probe import Limit, Site
 from autorelease.core.sizing import ladder
-from autorelease.core.turns import within_max_releases
 from autorelease.units import DAY
 from testpool.pool import kernel_message
 
 
 def decide(job, world=None, site=Site(), **rule):  # noqa: B008
-    how = decide_idle if job.status == IDLE else decide_held
-    return how(job, world or World(), Policy(Rule(**rule)), site, NOW)
+    return decide_job(job, world or World(), Policy(Rule(**rule)), site, NOW)
 
 
 @pytest.mark.parametrize(
@@ -64,23 +62,28 @@ HELD_JOBS = {
     "owner's cap, too high": (killed(40960, owner_cap_mb=10**6), {}, "retry", 65536),
     "a week old": (killed(since=NOW - 7 * DAY), {}, "retry", 4096),
     "over a week old": (killed(since=NOW - 7 * DAY - 1), {}, "max_hold_age", None),
-    "last retry": (killed(record=Record(0, 3)), {}, "retry", 4096),
-    "no retries left": (killed(record=Record(0, 4)), {}, "max_retries", None),
-    "the site's retries count": (killed(record=Record(0, 2), native_retries=2), {}, "max_retries", None),
-    "recorded, not yet raised": (killed(record=Record(1, 4, 128, 2048, 4096)), {}, "retry", 4096),
+    "last retry": (killed(record=Record(hold=0, retry=3)), {}, "retry", 4096),
+    "no retries left": (killed(record=Record(hold=0, retry=4)), {}, "max_retries", None),
+    "the site's retries count": (killed(record=Record(hold=0, retry=2), native_retries=2), {}, "max_retries", None),
+    "recorded, not yet raised": (
+        killed(record=Record(hold=1, retry=4, first_mb=128, from_mb=2048, to_mb=4096)),
+        {},
+        "retry",
+        4096,
+    ),
     "raised, not yet released": (
-        killed(request_mb=2560, record=Record(1, 1, 128, 2048, 2560)),
+        killed(request_mb=2560, record=Record(hold=1, retry=1, first_mb=128, from_mb=2048, to_mb=2560)),
         {},
         "already_raised",
         2560,
     ),
     "killed at the old limit": (
-        killed(request_mb=4096, record=Record(0, 1, 2048, 2048, 4096)),
+        killed(request_mb=4096, record=Record(hold=0, retry=1, first_mb=2048, from_mb=2048, to_mb=4096)),
         {},
         "limit_not_lifted",
         None,
     ),
-    "a forged raise": (killed(record=Record(1, 1, to_mb=2048)), {}, "limit_not_lifted", None),
+    "a forged raise": (killed(record=Record(hold=1, retry=1, to_mb=2048)), {}, "limit_not_lifted", None),
     "at SYSTEM_MAX_RELEASES": (killed(num_holds=3), THREE_RELEASES, "retry", 4096),
     "past SYSTEM_MAX_RELEASES": (killed(num_holds=4), THREE_RELEASES, "system_max_releases", None),
     "own recipe": (killed(num_holds=2), {"world": World(recipe=3000), **THREE_RELEASES}, "own_recipe", None),
@@ -108,9 +111,9 @@ HELD_JOBS = {
     "refused by every slot": (killed(), {"world": World(9000, takes_it=False)}, "largest_slot", None),
     "ran out of sight": (killed(), {"world": World(2047)}, "retry", 4096),
     "ran in another pool": (killed(flocked=True), {"world": World(3000)}, "retry", 4096),
-    "its machine is rebooting": (killed(3000, record=Record(0, 1, slot_mb=3000)), {}, "largest_slot", None),
+    "its machine is rebooting": (killed(3000, record=Record(hold=0, retry=1, slot_mb=3000)), {}, "largest_slot", None),
     "a larger machine has come": (
-        killed(3000, record=Record(0, 1, slot_mb=3000)),
+        killed(3000, record=Record(hold=0, retry=1, slot_mb=3000)),
         {"world": World(5000)},
         "retry",
         5000,
@@ -130,20 +133,36 @@ def test_held_jobs(job, given, reason, new_mb):
 
 def test_the_first_rule_that_matches_wins():
     policy = Policy(rules=(Rule("a", "A"), Rule("b", "B", factor=Fraction(3)), Rule("c", "C")))
-    decision = decide_held(killed(), World(rules=("C", "B")), policy, Site(), NOW)
+    decision = decide_job(killed(), World(rules=("C", "B")), policy, Site(), NOW)
     assert (decision.rule.name, decision.new_mb) == ("b", 6144)
 
 
 RECORDS = {
-    "blind": (killed(2100), World(), Record(1, 1, 2048, 2048, 4224, 0, SlotEvidence.NO_SLOTS)),
-    "capped": (killed(), World(3000), Record(1, 1, 2048, 2048, 3000, 3000, SlotEvidence.CHECKED)),
-    "just the slot's size": (killed(), World(4096), Record(1, 1, 2048, 2048, 4096, 4096, SlotEvidence.CHECKED)),
-    "a second raise": (
-        killed(num_holds=5, record=Record(1, 1, 512, gave_up=1)),
-        World(9000),
-        Record(5, 2, 512, 2048, 4096, 0, SlotEvidence.CHECKED),
+    "blind": (
+        killed(2100),
+        World(),
+        Record(hold=1, retry=1, first_mb=2048, from_mb=2048, to_mb=4224, slot_mb=0, basis=SlotEvidence.NO_SLOTS),
     ),
-    "a person's size": (killed(request_mb=5000), World(), Record(1, 1, 2048, 2048, 5000, 0, SlotEvidence.NOT_OURS)),
+    "capped": (
+        killed(),
+        World(3000),
+        Record(hold=1, retry=1, first_mb=2048, from_mb=2048, to_mb=3000, slot_mb=3000, basis=SlotEvidence.CHECKED),
+    ),
+    "just the slot's size": (
+        killed(),
+        World(4096),
+        Record(hold=1, retry=1, first_mb=2048, from_mb=2048, to_mb=4096, slot_mb=4096, basis=SlotEvidence.CHECKED),
+    ),
+    "a second raise": (
+        killed(num_holds=5, record=Record(hold=1, retry=1, first_mb=512, gave_up=1)),
+        World(9000),
+        Record(hold=5, retry=2, first_mb=512, from_mb=2048, to_mb=4096, slot_mb=0, basis=SlotEvidence.CHECKED),
+    ),
+    "a person's size": (
+        killed(request_mb=5000),
+        World(),
+        Record(hold=1, retry=1, first_mb=2048, from_mb=2048, to_mb=5000, slot_mb=0, basis=SlotEvidence.NOT_OURS),
+    ),
     "given up": (killed(), World(2048), Record(slot_mb=2048, gave_up=1)),
 }
 
@@ -171,7 +190,7 @@ def test_the_size_to_set_by_hand_can_run_and_is_safe():
 
 def raised(basis=SlotEvidence.NO_SLOTS, **fields):
     """Killed at 40,000 MB, raised to 64 GB, and released."""
-    record = Record(1, 1, 39936, 39936, 65536, 0, basis)
+    record = Record(hold=1, retry=1, first_mb=39936, from_mb=39936, to_mb=65536, slot_mb=0, basis=basis)
     return killed(40000, **{"status": IDLE, "request_mb": 65536, "record": record, **fields})
 
 

@@ -47,7 +47,7 @@ KILLS = {
         1,
         9,
     ),
-    "only the record knows": (JobRuns(killed(record=Record(0, 2)), starts=3, **RAN), 3, 400),
+    "only the record knows": (JobRuns(killed(record=Record(hold=0, retry=2)), starts=3, **RAN), 3, 400),
     "removed while held": (
         JobRuns(killed(status=REMOVED), was_held_last=True, starts=2, stops_by_starter=2, **RAN),
         2,

@@ -12,7 +12,7 @@ import pytest
 from helpers import HELD, IDLE, events, frozen, on_a_terminal, policy, states
 from prometheus_client.parser import text_string_to_metric_families
 
-from autorelease.agent.apply import BATCH
+from autorelease.agent.batches import BATCH
 from testpool.keeper import descendants
 from testpool.pool import AUTORELEASE, held, wait
 

@@ -4,16 +4,16 @@ import pytest
 from builders import NOW, ad_of, held_ad, with_probe
 from helpers import cases
 
+from autorelease.core.plan import decide
 from autorelease.core.policy import Policy, Rule
-from autorelease.core.probe import Site
-from autorelease.core.verdict import decide
+from autorelease.core.probe import Context, Site
 
 MEMORY_CASES, DISK_CASES = cases("holds"), cases("disk")
 WITH_DISK = Policy(Rule(raise_disk=True))
 
 
 def decided(attrs, policy=WITH_DISK, slots=()):
-    return with_probe(attrs, lambda probe: decide(probe.views(policy.resources), policy, Site(), NOW), slots)
+    return with_probe(attrs, lambda probe: decide(probe.views(policy.resources), Context(policy, Site(), NOW)), slots)
 
 
 def assert_right(case, decision, resource):

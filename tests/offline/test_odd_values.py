@@ -8,13 +8,11 @@ from builders import held_ad, long_form
 from helpers import peak_mb_of
 from strategies import BLOAT, HARMFUL, ODD
 
-from autorelease import survey
-from autorelease.commands.explain import one_job
-from autorelease.commands.report import summaries
+from autorelease.condor.attributes import EVERYTHING
 from testpool.pool import AUTORELEASE
 
 SET_BY_THE_SCHEDD = {"ClusterId", "ProcId", "JobStatus"}
-NAMES = sorted({*summaries.NAMES, *one_job.ATTRIBUTES, *survey.ATTRIBUTES, "Requirements"} - SET_BY_THE_SCHEDD)
+NAMES = sorted(set(EVERYTHING) - SET_BY_THE_SCHEDD)
 STATES = [
     {},
     {"HoldReasonCode": 26, "HoldReason": '"memory"', "MemoryUsage": 3000, "PeriodicRelease": "NumHolds < 0"},

@@ -4,7 +4,7 @@ import itertools
 import re
 
 import pytest
-from builders import NOW, as_the_schedd_stores, decide_held, held_ad, with_probe
+from builders import NOW, as_the_schedd_stores, decide_job, held_ad, with_probe
 from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,7 +23,7 @@ from testpool.pool import kernel_message
 
 def decision_for(attrs, rule=Rule(), slot_mb=0, holds=(), site=Site()):  # noqa: B008
     slots, policy = [f"Memory = {slot_mb}\n"] if slot_mb else [], Policy(rule, (), holds)
-    return with_probe(held_ad(**attrs), lambda probe: decide_held(probe.job(), probe, policy, site, NOW), slots, site)
+    return with_probe(held_ad(**attrs), lambda probe: decide_job(probe.job(), probe, policy, site, NOW), slots, site)
 
 
 def quoting(text, code=26, **attrs):

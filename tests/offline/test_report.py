@@ -121,7 +121,7 @@ def test_a_small_file_needs_little_address_space():
     assert (status, "6 jobs held" in output) == (0, True)
 
 
-@pytest.mark.slow
+@pytest.mark.large
 @pytest.mark.parametrize("form", ["long", "json"])
 def test_220_mb_take_under_300(tmp_path, form):
     made = clusters(1, 32_000, lambda _: killed())

@@ -11,7 +11,6 @@ from autorelease.core.job import COMPLETED, IDLE, Job
 from autorelease.core.probe import Site
 from autorelease.units import printable, size
 
-ATTRIBUTES = "RoutedFromJobId RoutedBy RoutedJob RoutedToJobId maxMemory MemLadder Arguments Args".split()
 CE_DEFAULT_MB = 2000
 SLOT_SIZES = {"memory", "totalmemory", "totalslotmemory", "cpus", "totalcpus", "totalslotcpus"}
 

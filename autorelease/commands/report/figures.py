@@ -2,18 +2,18 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
 from statistics import fmean
 
-from autorelease.commands.report.summaries import Accounts, JobSummary, Trouble
+from autorelease.commands.report.summaries import JobSummaries, JobSummary
 from autorelease.condor.queue import Queue
 from autorelease.core.decision import RAISES, Reason
 from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY
 from autorelease.core.runs import Need
 from autorelease.core.sizing import grow
-from autorelease.errors import CondorError
 from autorelease.siblings.estimate import NEWEST, Sibling, learn, part_lost_to_a_kill
 from autorelease.units import HOUR, LARGEST_MB, STEP_MB, divide_up
 
@@ -94,109 +94,103 @@ class Report:
 class Program:
     """What is kept of one owner's jobs of one executable."""
 
-    troubled: list[tuple[JobSummary, Trouble]] = field(default_factory=list)
+    troubled: list[JobSummary] = field(default_factory=list)
     needs: Counter[Need] = field(default_factory=Counter)  # of those that succeeded
     successful_s: float = 0
     hours: dict[int, float] = field(default_factory=lambda: defaultdict(float))  # of the measured, by request
 
-    def add(self, account: JobSummary) -> None:
-        if account.trouble:
-            self.troubled.append((account, account.trouble))
-        if account.outcome == "succeeded":
-            self.needs[account.need] += 1
-            self.successful_s += account.run_s
-        if account.need.peak_mb:
-            self.hours[account.request_mb] += account.run_s / HOUR
+    def add(self, job: JobSummary) -> None:
+        if job.kills or job.raised:
+            self.troubled.append(job)
+        if job.outcome == "succeeded":
+            self.needs[job.need] += 1
+            self.successful_s += job.run_s
+        if job.need.peak_mb:
+            self.hours[job.request_mb] += job.run_s / HOUR
 
 
 def make_report(queue: Queue, policy: Policy, selection: str, since: int) -> tuple[Report, list[JobSummary]]:
-    """The report, and the jobs that were killed or raised."""
+    """Return the report, and the jobs that were killed or raised."""
     programs: dict[tuple[str, str, str], Program] = defaultdict(Program)
-    accounts, records, problems = Accounts(queue, policy, selection, since), 0, []
-    queue.count("false")  # a schedd that is down is an error; one that keeps its history to itself is not
-    try:
-        for account in accounts:
-            programs[account.owner, account.executable, account.resource.name].add(account)
-            records += account.outcome in FINISHED and account.resource == MEMORY
-    except CondorError as error:
-        problems.append(f"The report is incomplete. {error}")
-    problems += filter(None, [accounts.bug])
-    cap_mb = max(rule.max_memory_mb for rule in (*policy.rules, policy.default))
-    troubled = [pair for program in programs.values() for pair in program.troubled]
-    rows = [row_of(Row(*key), program, cap_mb) for key, program in programs.items() if program.troubled]
-    spare = (over_request(*key[:2], program) for key, program in programs.items() if key[2] == MEMORY.name)
-    history = accounts.history
+    summaries, records = JobSummaries(queue, policy, selection, since), 0
+    for job in summaries:
+        programs[job.owner, job.executable, job.resource.name].add(job)
+        if job.outcome in FINISHED and job.resource == MEMORY:
+            records += 1
+    troubled = [job for program in programs.values() for job in program.troubled]
+    history = summaries.history
     report = Report(
         totals=totals_of(troubled),
-        rows=sorted(rows, key=lambda row: (-row.core_hours_lost, -row.kills, row.owner, row.executable)),
-        over_requests=sorted(filter(None, spare), key=lambda one: (-one.gb_hours, one.owner, one.executable)),
+        rows=rows_of(programs, policy),
+        over_requests=over_requests_of(programs),
         since=since,
         history_records=records,
         history_reached=None if history.begins is None else max(since, history.begins),
-        unreadable=sorted([*accounts.unreadable, *queue.left_out]),
+        unreadable=sorted([*summaries.unreadable, *queue.left_out]),
         notes=[history.limit] if history.limit else [],
-        problems=problems,
+        problems=summaries.problems,
     )
-    return report, sorted((account for account, _ in troubled), key=lambda one: tuple(map(int, one.job.split("."))))
+    return report, sorted(troubled, key=lambda job: tuple(map(int, job.job.split("."))))
 
 
-def totals_of(troubled: list[tuple[JobSummary, Trouble]]) -> Totals:
-    def jobs_with(outcome: str) -> int:
-        return len({account.job for account, _ in troubled if account.outcome == outcome})
-
-    verdicts = Counter(trouble.verdict for _, trouble in troubled if trouble.verdict)
-    left: list[tuple[Reason, str | None, int]] = [
-        (*key, jobs) for key, jobs in verdicts.items() if key[0] not in RAISES
-    ]
-    left.sort(key=lambda one: (-one[2], one[0], one[1] or ""))
+def totals_of(troubled: list[JobSummary]) -> Totals:
+    outcomes = Counter(outcome for _, outcome in {(job.job, job.outcome) for job in troubled})
+    would_be = Counter(job.would_be for job in troubled if job.would_be)
     return Totals(
-        kills=sum(trouble.kills for _, trouble in troubled),
-        jobs_killed=len({account.job for account, trouble in troubled if trouble.kills}),
-        raised=len({account.job for account, trouble in troubled if trouble.raised}),
-        succeeded=jobs_with("succeeded"),
-        failed=jobs_with("failed"),
-        still_held=jobs_with("still_held"),
-        removed_while_held=jobs_with("removed_while_held"),
-        would_have_retried=verdicts.total() - sum(jobs for *_, jobs in left),
-        would_have_left=[{"reason": reason.value, "rule": rule, "jobs": jobs} for reason, rule, jobs in left],
-        core_hours_lost=hours_lost(troubled),
+        kills=sum(job.kills for job in troubled),
+        jobs_killed=count_jobs(troubled, lambda job: job.kills > 0),
+        raised=count_jobs(troubled, lambda job: job.raised),
+        succeeded=outcomes["succeeded"],
+        failed=outcomes["failed"],
+        still_held=outcomes["still_held"],
+        removed_while_held=outcomes["removed_while_held"],
+        would_have_retried=sum(jobs for (reason, _), jobs in would_be.items() if reason in RAISES),
+        would_have_left=left_by_reason(would_be),
+        core_hours_lost=round(math.fsum(job.cores * job.lost_s for job in troubled) / HOUR, 4),
     )
 
 
-def hours_lost(troubled: list[tuple[JobSummary, Trouble]]) -> float:
-    return round(math.fsum(trouble.core_hours_lost for _, trouble in troubled), 4)
+def left_by_reason(would_be: Counter[tuple[Reason, str | None]]) -> list[dict[str, object]]:
+    left = [(reason, rule, jobs) for (reason, rule), jobs in would_be.items() if reason not in RAISES]
+    left.sort(key=lambda one: (-one[2], one[0], one[1] or ""))
+    return [{"reason": reason.value, "rule": rule, "jobs": jobs} for reason, rule, jobs in left]
+
+
+def count_jobs(summaries: list[JobSummary], counts: Callable[[JobSummary], bool]) -> int:
+    """A job has a summary for each resource, and counts once."""
+    return len({summary.job for summary in summaries if counts(summary)})
+
+
+def rows_of(programs: dict[tuple[str, str, str], Program], policy: Policy) -> list[Row]:
+    cap_mb = max(rule.max_memory_mb for rule in (*policy.rules, policy.default))
+    rows = [row_of(Row(*key), program, cap_mb) for key, program in programs.items() if program.troubled]
+    return sorted(rows, key=lambda row: (-row.core_hours_lost, -row.kills, row.owner, row.executable))
 
 
 def row_of(row: Row, program: Program, cap_mb: int) -> Row:
-    outcomes = Counter(account.outcome for account, _ in program.troubled)
-    troubles = [trouble for _, trouble in program.troubled]
-    row.raised, row.kills = sum(one.raised for one in troubles), sum(one.kills for one in troubles)
-    row.finished, row.failed = outcomes["succeeded"], outcomes["failed"]
-    row.still_held, row.removed_while_held = outcomes["still_held"], outcomes["removed_while_held"]
-    row.core_hours_lost = hours_lost(program.troubled)
-    row.first_request_mb = min(filter(None, (one.first_mb for one in troubles)), default=None)
-    row.held_at_mb = max((one.limit_mb for one in troubles if one.verdict), default=0) or None
+    totals = totals_of(program.troubled)
+    row.raised, row.kills, row.core_hours_lost = totals.raised, totals.kills, totals.core_hours_lost
+    row.finished, row.failed = totals.succeeded, totals.failed
+    row.still_held, row.removed_while_held = totals.still_held, totals.removed_while_held
+    row.first_request_mb = min((job.first_mb for job in program.troubled if job.first_mb), default=None)
+    row.held_at_mb = max((job.limit_mb for job in program.troubled if job.would_be), default=0) or None
     known, row.request_memory_mb = known_needs(program.needs)
     row.succeeded, row.not_measured = program.needs.total(), program.needs.total() - known.total()
     if known:
-        row.median_need_mb, row.max_need_mb = percentile(known, 50), max(known)
-        bins = Counter[int]()
-        for mb, jobs in known.items():
-            bins[max(STEP_MB, 1 << (mb - 1).bit_length())] += jobs
-        if row.resource == MEMORY.name and row.request_memory_mb:
-            row.ladder_mb, row.ladder_saves_percent = ladder_for(program, known, row.request_memory_mb, cap_mb)
-        row.histogram = [{"up_to_mb": mb, "jobs": bins[mb]} for mb in sorted(bins)]
+        row.median_need_mb, row.max_need_mb, row.histogram = percentile(known, 50), max(known), histogram_of(known)
+    if row.resource == MEMORY.name and row.request_memory_mb:
+        row.ladder_mb, row.ladder_saves_percent = ladder_for(program, known, row.request_memory_mb, cap_mb)
     return row
+
+
+def histogram_of(known: Counter[int]) -> list[dict[str, int]]:
+    bins = Counter(max(STEP_MB, 1 << (mb - 1).bit_length()) for mb in known.elements())
+    return [{"up_to_mb": mb, "jobs": bins[mb]} for mb in sorted(bins)]
 
 
 def ladder_for(program: Program, known: Counter[int], one_size_mb: int, cap_mb: int) -> tuple[list[int], int | None]:
     """The learner's ladder, if it would have reserved clearly less for these jobs, killed runs and all."""
-    run_s = program.successful_s / program.needs.total()
-    killed_runs = [trouble.killed_run_s for _, trouble in program.troubled if trouble.kills]
-    killed_run_s = fmean(killed_runs) if killed_runs else None
-    # The learner takes only so many, so it gets an even sample. Runs that say nothing are left out.
-    needs = [need for need in sorted(program.needs.elements()) if need.peak_mb or need.above_mb]
-    siblings = [Sibling(need, run_s, killed_run_s) for need in needs[:: divide_up(len(needs), NEWEST)]]
+    siblings = sample_as_siblings(program)
     rungs = learn(siblings, [], min(known), max(cap_mb, *known)).ladder()
     part_lost = part_lost_to_a_kill(siblings)
     reserved = 0.0
@@ -205,6 +199,15 @@ def ladder_for(program: Program, known: Counter[int], one_size_mb: int, cap_mb: 
         reserved += jobs * (part_lost * sum(tried) + min(rungs[len(tried) :], default=mb))
     percent = round(100 * (1 - reserved / (one_size_mb * known.total())))
     return (rungs, percent) if len(rungs) > 1 and percent >= WORTH_A_LADDER else ([], None)
+
+
+def sample_as_siblings(program: Program) -> list[Sibling]:
+    """The learner takes only so many jobs, so it gets an even sample. Runs that say nothing are left out."""
+    run_s = program.successful_s / program.needs.total()
+    killed_runs = [job.lost_s / job.kills for job in program.troubled if job.kills]
+    killed_run_s = fmean(killed_runs) if killed_runs else None
+    needs = [need for need in sorted(program.needs.elements()) if need.peak_mb or need.above_mb]
+    return [Sibling(need, run_s, killed_run_s) for need in needs[:: divide_up(len(needs), NEWEST)]]
 
 
 def known_needs(needs: Counter[Need]) -> tuple[Counter[int], int | None]:
@@ -235,9 +238,14 @@ def percentile(jobs_by_size: Counter[int], percent: int) -> int:
     raise ValueError("there are no jobs")
 
 
+def over_requests_of(programs: dict[tuple[str, str, str], Program]) -> list[OverRequest]:
+    found = (over_request(*key[:2], program) for key, program in programs.items() if key[2] == MEMORY.name)
+    return sorted(filter(None, found), key=lambda one: (-one.gb_hours, one.owner, one.executable))
+
+
 def over_request(owner: str, executable: str, program: Program) -> OverRequest | None:
     known, enough_mb = known_needs(program.needs)
-    if enough_mb is None or any(trouble.kills for _, trouble in program.troubled):
+    if enough_mb is None or any(job.kills for job in program.troubled):
         return None
     request_mb = max(program.hours, key=lambda mb: (program.hours[mb], mb), default=0)
     if enough_mb > FAR_UNDER * request_mb:

@@ -95,28 +95,28 @@ def json_ads(chunks: Iterator[str]) -> Iterator[Attributes]:
     for chunk in itertools.chain(chunks, [""]):
         lines_before += text.count("\n", 0, at)
         text, at = text[at:] + (chunk or "\n"), 0
-        while (gap := BETWEEN_JSON_ADS.match(text, at)) and (gap.end() < len(text) or not chunk):
-            item, end = None, gap.end()
+        while (gap := BETWEEN_JSON_ADS.match(text, at)) and gap.end() < len(text):
             try:
-                if end < len(text):
-                    item, end = decoder.raw_decode(text, end)
+                item, at = decoder.raw_decode(text, gap.end())
             except json.JSONDecodeError as error:
                 if chunk and len(text) - at < MAX_AD:
                     break  # the rest of it may be in the next chunk
                 line = lines_before + error.lineno
                 raise ValueError(f"its JSON is broken or cut short at line {line}: {error.msg}") from None
-            brackets = re.sub(rf"{BANNER}.*", "", gap[0])
-            open_arrays, at = open_arrays + brackets.count("[") - brackets.count("]"), end
-            if end == gap.end():
-                break
-            if not isinstance(item, dict):
-                raise ValueError(f"its JSON holds {str(item)[:40]!r} where an ad should be")
+            open_arrays += arrays_opened(gap[0])
             yield from_object(item)
-    if open_arrays:
+    if open_arrays + arrays_opened(text[at:]):
         raise ValueError("its JSON is broken or cut short: an array is not closed")
 
 
-def from_object(item: dict[str, Any]) -> Attributes:
+def arrays_opened(between_ads: str) -> int:
+    brackets = re.sub(rf"{BANNER}.*", "", between_ads)
+    return brackets.count("[") - brackets.count("]")
+
+
+def from_object(item: object) -> Attributes:
+    if not isinstance(item, dict):
+        raise ValueError(f"its JSON holds {str(item)[:40]!r} where an ad should be")
     attributes = {name.lower(): value for name, value in item.items()}
     if isinstance(attributes.get("clusterid"), str):
         raise ValueError("its JSON has numbers in quotes, as after a conversion from a table")

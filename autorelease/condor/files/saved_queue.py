@@ -11,28 +11,28 @@ from collections.abc import Iterable, Iterator
 
 from autorelease.condor import classads, jobs
 from autorelease.condor.access import Access
+from autorelease.condor.attributes import EVERYTHING, IDENTITY
 from autorelease.condor.classads import Ad
-from autorelease.condor.constraints import all_of
+from autorelease.condor.constraints import IS_IDLE, all_of
 from autorelease.condor.files.ad_files import AdFile, Attributes, literal, projected, words_in
 from autorelease.condor.queue import PAGE, History, in_pages
 from autorelease.condor.sandbox import Skip, evaluate_each
-from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED
+from autorelease.core.job import COMPLETED, HELD, REMOVED
 from autorelease.core.probe import Site
 from autorelease.errors import BadInput, Bug
 from autorelease.units import plural, printable
 
 ADVICE = "Save the queue with condor_q -allusers -long > FILE, or the history with condor_history -long > FILE."
 UNCHECKED = "A saved queue: neither the slots nor the site's settings were checked."
-IDENTITY = ["clusterid", "procid", "jobstatus", "owner"]
 
 
 class SavedQueue:
     """The file is read once. What may be needed of each ad goes to a temporary file, so memory stays flat."""
 
     def __init__(self, path: str, texts: Iterable[str], max_mb: int) -> None:
-        """`texts` names every attribute that a query may read."""
+        """`texts` are the expressions, beyond our own, that will be evaluated."""
         self.name = "standard input" if path == "-" else printable(path)
-        self.names = [*IDENTITY, *set(words_in(" ".join(texts)))]
+        self.names = list(set(words_in(" ".join([*EVERYTHING, *texts]))))
         self.spool, self.size = tempfile.TemporaryFile(), 0  # noqa: SIM115
         self.statuses, self.schedds, self.unjudged = Counter[int](), set[str](), 0
         self.saved_at = self.newest = 0
@@ -65,13 +65,19 @@ class SavedQueue:
 
     def take(self, attributes: Attributes) -> None:
         self.size += 1
-        cluster, proc, status = (literal(attributes, name) for name in IDENTITY[:3])
-        if min(cluster, proc, status) < 0:
-            kind = str(attributes.get("mytype", "Job")).strip(' "\r')
-            name = "ClusterId" if cluster < 0 else "ProcId" if proc < 0 else "JobStatus"
-            raise ValueError(f"ad {self.size} has no {name}" if kind == "Job" else f"ad {self.size} is a {kind} ad")
+        for name in ("ClusterId", "ProcId", "JobStatus"):
+            if literal(attributes, name.lower()) < 0:
+                kind = str(attributes.get("mytype", "Job")).strip(' "\r')
+                raise ValueError(f"ad {self.size} has no {name}" if kind == "Job" else f"ad {self.size} is a {kind} ad")
+        status = literal(attributes, "jobstatus")
         self.statuses[status] += 1
-        self.unjudged += status == HELD and not tells_its_hold(attributes)
+        if status == HELD and not tells_its_hold(attributes):
+            self.unjudged += 1
+        self.note_when_and_where(attributes, status)
+        kept = marshal.dumps(projected(attributes, self.names))
+        self.spool.write(len(kept).to_bytes(4) + kept)
+
+    def note_when_and_where(self, attributes: Attributes, status: int) -> None:
         self.saved_at = max(self.saved_at, literal(attributes, "servertime"))
         since = min(literal(attributes, "enteredcurrentstatus"), int(time.time()))
         self.newest = max(self.newest, since)
@@ -79,8 +85,6 @@ class SavedQueue:
             self.oldest = min(self.oldest or since, since)
         if "globaljobid" in attributes and len(self.schedds) < 10:
             self.schedds.add(printable(str(attributes["globaljobid"]).strip(' "').partition("#")[0]))
-        kept = marshal.dumps(projected(attributes, self.names))
-        self.spool.write(len(kept).to_bytes(4) + kept)
 
     @property
     def is_history(self) -> bool:
@@ -133,7 +137,7 @@ class SavedQueue:
 
     def clusters(self, constraint: str, names: list[str]) -> list[Ad]:
         """condor_q saves none, so these are made up, for the clusters that have idle jobs."""
-        idle = self.tally(all_of(f"JobStatus == {IDLE}", constraint), "ClusterId")
+        idle = self.tally(all_of(IS_IDLE, constraint), "ClusterId")
         return [classads.parse_old(f"ClusterId = {cluster}\nJobsIdle = {number}\n") for cluster, number in idle.items()]
 
     def query(self, constraint: str, names: list[str], limit: int = -1) -> list[Ad]:
@@ -145,7 +149,7 @@ class SavedQueue:
 
     def parsed(self, attributes: Attributes, names: list[str]) -> Ad:
         try:
-            return self.to_ad(projected(attributes, [*IDENTITY, *map(str.lower, names)]) if names else attributes)
+            return self.to_ad(projected(attributes, map(str.lower, [*IDENTITY, *names])) if names else attributes)
         except (ValueError, OverflowError) as error:
             job = f"{literal(attributes, 'clusterid')}.{literal(attributes, 'procid')}"
             raise BadInput(f"Cannot read job {job} from {self.name}: {printable(str(error))}. {ADVICE}") from None

@@ -1,4 +1,4 @@
-"""A live schedd and its collector: query, edit, release."""
+"""A live schedd and its collector: all that is read from them."""
 
 import random
 import time
@@ -12,13 +12,14 @@ from autorelease.condor import access, classads
 from autorelease.condor.access import Access, Superusers, owner_of
 from autorelease.condor.classads import Ad
 from autorelease.condor.constraints import all_of, belonging_to, quoted, share_of_jobs
+from autorelease.condor.files import history_files
 from autorelease.condor.live import bindings
-from autorelease.condor.live import settings as settings_of
 from autorelease.condor.live.connection import Connection, Doing
+from autorelease.condor.live.settings import Settings, read_site, read_superusers, user_map_settings
 from autorelease.condor.queue import PAGE, History, in_pages
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING
 from autorelease.core.probe import Site
-from autorelease.errors import CannotWrite, CondorError, Refused
+from autorelease.errors import CondorError
 from autorelease.units import divide_up, printable
 
 T = TypeVar("T")
@@ -27,7 +28,7 @@ STATUS_NAMES = {IDLE: "Idle", REMOVED: "Removed", COMPLETED: "Completed", HELD: 
 
 
 class Schedd:
-    """A Queue that also takes writes."""
+    """The Queue of a running schedd."""
 
     def __init__(self, name: str | None, pool: str | None, doing: Doing = lambda _: nullcontext()) -> None:
         self.connection = Connection(name, pool, doing)
@@ -45,8 +46,8 @@ class Schedd:
     def title(self) -> str:
         return f"Schedd {self.name}"
 
-    def settings(self, read: Callable[[settings_of.Settings], T]) -> T:
-        return self.ask(lambda _: read(settings_of.Settings(self.condor.RemoteParam(self.connection.location))))
+    def settings(self, read: Callable[[Settings], T]) -> T:
+        return self.ask(lambda _: read(Settings(self.condor.RemoteParam(self.connection.location))))
 
     def site(self) -> Site:
         return self._site_and_superusers[0]
@@ -56,9 +57,9 @@ class Schedd:
         def own_ad() -> Ad:
             return self.condor.Collector(self.connection.location).query(self.condor.AdType.Schedd)[0]
 
-        def read(settings: settings_of.Settings) -> tuple[Site, Superusers, dict[str, str] | None]:
-            maps = settings_of.user_map_settings(settings)
-            return settings_of.read_site(settings, own_ad, maps is not None), access.read_superusers(settings), maps
+        def read(settings: Settings) -> tuple[Site, Superusers, dict[str, str] | None]:
+            maps = user_map_settings(settings)
+            return read_site(settings, own_ad, maps is not None), read_superusers(settings), maps
 
         try:
             found, superusers, maps = self.settings(read)
@@ -155,8 +156,6 @@ class Schedd:
         return self.ask(attempt, " for its history")
 
     def history_since(self, since: int, constraint: str, names: list[str]) -> History:
-        from autorelease.condor.files import history_files
-
         newest = self.history("true", ["GlobalJobId"], 1)
         if not newest:
             return History(iter(()), None)
@@ -178,35 +177,3 @@ class Schedd:
     def slots(self, constraint: str, names: list[str]) -> list[Ad]:
         kind = self.condor.AdType.Startd
         return self.connection.ask_collector(lambda collector: list(collector.query(kind, constraint, names)))
-
-    def edit(self, guard: str, name: str, value: str) -> int:
-        """Set an attribute on the jobs that meet the guard, in one atomic step, and return how many."""
-
-        def attempt(schedd: Any) -> int:
-            try:
-                return int(schedd.edit(guard, name, value))
-            except self.condor.HTCondorException as error:
-                if "connect" in str(error).lower():
-                    raise
-                # The bindings say the same for "nothing matched" as for "not allowed".
-                if schedd.query(guard, ["ProcId"], limit=1):
-                    raise Refused(f"the schedd refused to set {name}") from None
-                return 0
-
-        return self.write(attempt)
-
-    def release(self, guard: str, reason: str) -> int:
-        """Release the jobs that meet the guard, and return how many. A refusal shows only in that count."""
-        # A reason that is not in a tuple is dropped.
-        result = self.write(lambda schedd: schedd.act(self.condor.JobAction.Release, guard, (reason, None)))
-        return 0 if result is None else int(result["TotalSuccess"])
-
-    def write(self, request: Callable[[Any], T]) -> T:
-        """To a user who may only read, a schedd seems to be down."""
-        try:
-            return self.ask(request, " to write")
-        except Refused:
-            raise
-        except CondorError:
-            self.count("false")  # raises in turn if the schedd is down
-            raise CannotWrite(access.may_only_read(self.name, printable(str(self.access.user)))) from None

@@ -1,11 +1,15 @@
 """The schedd's own settings, as far as they bear on a raise."""
 
+import contextlib
+import grp
 import os
+import pwd
 import re
 from collections.abc import Callable
 from typing import Any
 
 from autorelease.condor import classads, expressions
+from autorelease.condor.access import Superusers
 from autorelease.condor.classads import Ad
 from autorelease.core.probe import Site
 
@@ -87,3 +91,16 @@ def user_map_settings(settings: Settings) -> dict[str, str] | None:
     if names:
         wanted["TOOL_CLASSAD_USER_MAP_NAMES"] = " ".join([*settings.words("TOOL_CLASSAD_USER_MAP_NAMES"), *names])
     return wanted
+
+
+def read_superusers(settings: Settings) -> Superusers:
+    """Root and the daemons' own account are superusers whatever QUEUE_SUPER_USERS says."""
+    inherent = {"root", "condor", settings.text("USERNAME")}
+    if settings.text("USERNAME") == "root":
+        with contextlib.suppress(KeyError, ValueError):
+            inherent.add(pwd.getpwuid(int(settings.text("CONDOR_IDS").partition(".")[0])).pw_name)
+    listed = settings.words("QUEUE_SUPER_USERS")
+    for group in [word[1:] for word in listed if word.startswith("%")]:
+        with contextlib.suppress(KeyError):
+            listed += grp.getgrnam(group).gr_mem
+    return Superusers(frozenset(inherent), tuple(listed), settings.text("UID_DOMAIN"))
