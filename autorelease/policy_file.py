@@ -5,7 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from fractions import Fraction
 from typing import Any
 
@@ -92,13 +92,8 @@ SETTINGS: Keys = {
 TOP: Keys = {**SETTINGS, "max_releases": whole_number, "notify": command, "rule": tables, "memory_hold": tables}
 RULE: Keys = {**SETTINGS, "name": name, "match": classads.checked}
 HOLD: Keys = {"code": hold_code, "subcode": whole_number, "reason": pattern}
-FIELDS = {
-    "min_disk": "min_disk_mb",
-    "max_disk": "max_disk_mb",
-    "min_memory": "min_memory_mb",
-    "max_memory": "max_memory_mb",
-    "max_hold_age": "max_hold_age_s",
-}
+# A key's field in Rule has the same name, with its unit.
+FIELDS = {re.sub("_(mb|s)$", "", field.name): field.name for field in fields(Rule)}
 
 
 def load_policy(path: str | None) -> Policy:
@@ -205,4 +200,4 @@ def unknown(key: str, keys: Keys) -> str:
 
 
 def with_settings(rule: Rule, values: dict[str, Any]) -> Rule:
-    return replace(rule, **{FIELDS.get(key, key): value for key, value in values.items() if key in RULE})
+    return replace(rule, **{FIELDS[key]: value for key, value in values.items() if key in RULE})

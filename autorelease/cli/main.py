@@ -3,6 +3,7 @@
 import dataclasses
 import errno
 import gc
+import io
 import json
 import os
 import signal
@@ -82,6 +83,7 @@ def run(timeout: float, metrics_file: str | None, as_json: bool, **shared: Any) 
         if as_json and result.summary.figures:
             plan_text.print_json(result.summary)
     except OSError as error:
+        sys.stdout = io.StringIO()  # or the flush at the end would fail in turn
         problems.append(f"The pass is done, but its JSON could not be written to standard output: {error.strerror}.")
     if problems := problems + notify(policy.notify, result, setup.commands):
         log.events.error("pass_failed", error=" ".join(problems))
