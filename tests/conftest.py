@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 
 import hypothesis
 import pytest
@@ -16,11 +17,15 @@ hypothesis.settings.register_profile("seeded", derandomize=True, database=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if "version" in item.fixturenames:
             item.add_marker("daemons")
-    items.sort(key=lambda item: "running" not in item.fixturenames)  # the slow ones first, to share them out
+            if item.callspec.params["version"] != daemons.versions()[0]:
+                item.add_marker("other_version")
+    # A worker starts with a run of neighbouring tests, so deal the slow ones out among the rest.
+    random.Random(1).shuffle(items)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -29,10 +34,11 @@ def pytest_runtest_call(item):
     try:
         return (yield)
     except Exception as error:
+        names = "JobStatus RequestMemory RequestDisk Autorelease AutoreleaseDisk NumJobStarts HoldReason LastHoldReason"
         for pool in getattr(item, "pools", []):
-            names = "JobStatus RequestMemory RequestDisk Autorelease AutoreleaseDisk NumJobStarts HoldReason LastHoldReason RemoteHost"
             with contextlib.suppress(RuntimeError):  # its schedd may be down
-                error.add_note(f"Queue: {pool.jobs(attributes=names)}\nHistory: {pool.history(attributes=names)}"[:5000])
+                error.add_note(f"Queue: {pool.jobs(attributes=names)}"[:5000])
+                error.add_note(f"History: {pool.history(attributes=names)}"[:5000])
         raise
 
 

@@ -28,6 +28,7 @@ def sh(*argv, status=0, **more):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.large
 def test_installed_from_a_wheel_or_a_git_url(pool, tmp_path, source):
     if source == "wheel":
         sh(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
@@ -65,6 +66,7 @@ def files_in(folder):
     return {str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir()}
 
 
+@pytest.mark.large
 def test_install_upgrade_and_uninstall_beside_an_old_python3_and_each_way_of_running_a_pass(start, tmp_path):
     pool = start()
     stage, prefix, env = tmp_path / "stage", pool.home / "prefix", with_old_python3(tmp_path / "bin", newer=True)

@@ -2,6 +2,7 @@
 
 import subprocess
 
+import pytest
 from helpers import HELD, IDLE, by_job, events, first_release, hold_again, passes_until_settled, policy, prose, result
 
 from testpool.pool import AUTORELEASE, held, wait
@@ -94,6 +95,7 @@ def test_opt_outs_removals_giving_up_and_the_metrics_cover_disk(pool, tmp_path):
     assert {ad["JobStatus"] for ad in pool.jobs().values()} == {HELD}
 
 
+@pytest.mark.large
 def test_the_first_release_and_this_one_share_a_queue(pool, tmp_path):
     def old_pass():
         subprocess.run(

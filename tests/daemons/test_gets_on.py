@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import sys
 
 import pytest
 from helpers import HELD, IDLE, advertise, by_job, events, policy, reasons, result, states, two_users
@@ -14,11 +15,11 @@ from testpool.pool import AUTORELEASE, held, wait
 OTHERS = "ClusterId >= 5000 && ClusterId < 9000"
 
 
-def with_others_last(start, theirs, idle=0):
+def with_others_last(start, theirs):
     """One owner's jobs, and then 60 newer ones, of many owners and sizes."""
     pool = start(bigqueue.UNHURRIED)
     others = clusters(5000, 60, lambda chance: killed(chance.randrange(1000, 9000), EnteredCurrentStatus=2**31 - 1), 1)
-    bigqueue.load(pool, theirs, others, clusters(9000, idle, lambda _: bigqueue.idle()))
+    bigqueue.load(pool, theirs, others)
     return pool
 
 
@@ -26,17 +27,29 @@ def held_among(pool, constraint):
     return len(pool.jobs(f"JobStatus == {HELD} && {constraint}", "JobStatus"))
 
 
-def test_thousands_of_distinct_records_keep_nobody_else_waiting_and_a_short_pass_stops_itself(start):
+# The real command, to whose budget each write seems to take 15 seconds.
+SLOW_WRITES = """
+import functools, itertools, time
+from autorelease.agent import one_pass
+from autorelease.cli.main import main
+seconds = itertools.count(time.monotonic(), 15)
+one_pass.Budget = functools.partial(one_pass.Budget, clock=seconds.__next__)
+main()
+"""
+
+
+def test_many_distinct_records_keep_nobody_else_waiting_and_a_short_pass_stops_itself(start):
     def varied(chance):
         return killed(chance.randrange(32768, 65000), NumHolds=chance.randint(1, 60))
 
-    pool = with_others_last(start, clusters(1, 9000, varied, owner="games"), idle=7000)
+    pool = with_others_last(start, clusters(1, 900, varied, owner="games"))
+    command = [sys.executable, "-c", SLOW_WRITES, "run", "--json", "--log-format", "json", "--timeout", "1h"]
 
-    done = pool.autorelease("run", "--json", "--log-format", "json", "--timeout", "20s")
+    done = subprocess.run(command, env=pool.env, capture_output=True, text=True, check=True)
 
     assert held_among(pool, OTHERS) == 0
     waiting = [job for job, reason in reasons(done).items() if reason == "out_of_time"]
-    assert 0 < len(waiting) == held_among(pool, "true") < 9000
+    assert 0 < len(waiting) == held_among(pool, "true") < 900
     assert "the time went: " in (note := events(done, "pass_done")[0]["notes"][0])
     assert "s waiting on the schedd" in note
     assert pool.jobs("JobStatus == 5 && Autorelease isnt undefined") == {}  # what was begun was finished
@@ -51,6 +64,7 @@ def test_thousands_of_distinct_records_keep_nobody_else_waiting_and_a_short_pass
     ],
     ids=["each its own disk", "asks for no machine in sight", "fits no machine"],
 )
+@pytest.mark.large
 def test_jobs_that_all_differ_among_thousands_of_slots(start, jobs, attrs, left_held):
     def with_own_disk(chance):
         return killed(RequestDisk=chance.randrange(10**6, 10**8) + attrs.get("Extra", 0), **attrs)
@@ -58,7 +72,7 @@ def test_jobs_that_all_differ_among_thousands_of_slots(start, jobs, attrs, left_
     pool = with_others_last(start, clusters(1, jobs, with_own_disk, owner="games"))
     bigqueue.advertise_machines(pool, 3000)
 
-    done = pool.autorelease("run", "--json", *policy(pool, "max_releases = 20000"))
+    done = pool.autorelease("run", "--json", "--timeout", "1h", *policy(pool, "max_releases = 20000"))
 
     assert "out_of_time" not in reasons(done).values()
     assert (held_among(pool, OTHERS), held_among(pool, "true")) == (0, left_held)

@@ -77,6 +77,7 @@ def test_a_forged_record_cannot_pass_the_cap(pool, record):
     assert states(pool) == {small: (IDLE, 65536), huge: (HELD, 900000)}
 
 
+@pytest.mark.large
 def test_jobs_that_crash_stall_or_bloat_their_reader_are_named_by_every_command_and_stop_no_other(start):
     pool = start("PERIODIC_EXPR_INTERVAL = 0")
     advertise(pool, ("ep", 50000))

@@ -201,6 +201,7 @@ def test_killed_after_each_step_in_turn_with_a_schedd_crash_in_between(start, re
 
 
 @for_each_resource
+@pytest.mark.large
 def test_copies_race_over_thousands_of_jobs_and_are_killed_at_random(start, resource):
     pool = start()
     jobs, chance = Jobs(pool, resource), random.Random(1)

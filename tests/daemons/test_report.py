@@ -97,6 +97,7 @@ def test_the_totals_whoever_retried_the_jobs_and_a_saved_history_gives_the_same(
     assert "-long:new" in offline("report", "--ads", "-", stdin=new_form, status=2).stderr
 
 
+@pytest.mark.large
 def test_rotated_files_are_read_whole_and_where_the_schedd_stops_short_the_report_says_so(start):
     pool = start(bigqueue.UNHURRIED)
     me, _ = two_users(pool)

@@ -56,6 +56,7 @@ def test_a_cluster_and_a_dag_learn_from_their_first_jobs_and_nobody_else_does(ru
     assert sorted(ad["Autorelease"]["Retry"] for ad in pool.history(ours).values()) == [0] * 22 + [1] * 6
 
 
+@pytest.mark.large
 def test_peaks_that_rss_missed_teach_the_idle_jobs_and_a_second_submission(running):
     # As a real pool samples: ResidentSetSize at 8 s and then every 300 s.
     pool = running("STARTER_INITIAL_UPDATE_INTERVAL = 8\nSTARTER_UPDATE_INTERVAL = 300", needs_kernel=True)

@@ -133,6 +133,7 @@ def test_nothing_but_a_memory_kill_moves_the_request(running, form):
 
 
 @pytest.mark.parametrize("form", ["expression", "thorough", "site"])
+@pytest.mark.large
 def test_the_stock_policy_climbs_the_ladder(running, form):
     pool = running(kernel=False)
     # In two steps: a startd holds a job for its last run's usage, even before it has noted its request.
@@ -195,6 +196,7 @@ def test_each_form_with_max_retries_a_list_of_items_late_materialization_and_a_d
     }
 
 
+@pytest.mark.large
 def test_like_jobs_share_an_autocluster_at_each_rung(running):
     pool = running("NUM_CPUS = 128\nMEMORY = 32768", needs_kernel=True)
     gate = "request_disk = 1MB\nrequirements = RequestMemory <= Most\nMY.Most = 128\n"

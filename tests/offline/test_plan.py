@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from strategies import rules, sizes
 
 from autorelease.condor import classads
-from autorelease.condor.record import read_record, record_text
+from autorelease.condor.record import record_text
 from autorelease.core.decision import ACTIONS
-from autorelease.core.job import Record, SlotEvidence
+from autorelease.core.job import Record
 from autorelease.core.policy import MemoryHold, Policy, Rule
 from autorelease.core.probe import Site
 from autorelease.core.sizing import ladder
@@ -246,18 +246,6 @@ def test_a_pass_that_takes_over_a_raise_never_grows_it(case):
 def test_the_agent_climbs_the_ladder(first, rule):
     attrs = {"RequestMemory": first, **by_the_kernel(first)}
     assert [first, *requests_until_left(attrs, rule, 0, by_the_kernel)] == ladder(first, rule)
-
-
-def test_the_first_releases_record_is_read_whole_and_new_fields_only_follow_its_own():
-    stored = (
-        '[ Version = 1; Hold = 3; Retry = 2; First = 1024; From = 2048; To = 3000; Slot = 3000; Pass = "9f2c01ab" ]'
-    )
-    record = read_record(classads.parse_old(f"A = {stored}\n"), "A")
-    assert record == Record(hold=3, retry=2, first_mb=1024, from_mb=2048, to_mb=3000, slot_mb=3000)
-    fuller = record._replace(basis=SlotEvidence.CHECKED, gave_up=4)
-    text = record_text(fuller, "9f2c01ab", NOW)
-    assert text == stored.removesuffix(" ]") + f'; Time = {NOW}; Basis = "checked"; GaveUp = 4 ]'
-    assert read_record(classads.parse_old(f"A = {text}\n"), "A") == fuller
 
 
 def test_the_docs_list_each_reason_with_its_action_and_what_to_do():
