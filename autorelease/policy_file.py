@@ -83,6 +83,7 @@ SETTINGS: Keys = {
     "max_retries": whole_number,
     "max_hold_age": parse_duration,
     "check_slots": boolean,
+    "slot_patience": lambda value: parse_duration(value, may_be_zero=True),
     "raise_siblings": boolean,
     "learn_retries": boolean,
     "raise_disk": boolean,

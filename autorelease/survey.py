@@ -1,29 +1,41 @@
 """The reading half of a pass: the queue in, a plan out. dry-run prints it, explain quotes it, and run applies it."""
 
 import math
+import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TypeVar
 
 from autorelease.condor import classads
 from autorelease.condor.ad_probe import AdProbe
-from autorelease.condor.constraints import IS_HELD, IS_IDLE, all_of, any_of, maybe_killed, still_as_raised, was_given_up
+from autorelease.condor.constraints import (
+    IS_HELD,
+    IS_IDLE,
+    all_of,
+    any_of,
+    has_a_note,
+    maybe_killed,
+    share_of_jobs,
+    still_as_raised,
+    with_ids,
+)
 from autorelease.condor.queue import PAGE
-from autorelease.condor.reader import Progress, Reader
+from autorelease.condor.reader import AWAITS_OTHER_POOLS, Progress, Reader
 from autorelease.condor.selection import Scope
 from autorelease.core.decision import Decision
 from autorelease.core.holds import suspect_hosts
-from autorelease.core.job import HELD, IDLE, SlotEvidence
+from autorelease.core.job import HELD, IDLE
 from autorelease.core.plan import decide, within_max_releases
 from autorelease.core.probe import Context
-from autorelease.core.resource import Resource
 from autorelease.errors import CondorError
 from autorelease.siblings.fetch import Estimates, fetch_estimates
-from autorelease.units import DAY
+from autorelease.units import divide_up
 
 T = TypeVar("T")
+JOBS_SAMPLED = 400
+SLOTS_FOR_ONE_SAMPLED = 30
 
 
 @dataclass
@@ -37,6 +49,10 @@ class Plan:
     cut_short_by: CondorError | None = None  # why the schedd stopped taking writes
     side_problems: list[str] = field(default_factory=list)  # what failed, and keeps no job waiting
 
+    def replace(self, newer: list[Decision]) -> None:
+        by_id = {decision.job.id: decision for decision in (*self.decisions, *newer)}
+        self.decisions = in_order(by_id.values())
+
 
 @dataclass
 class Survey:
@@ -47,6 +63,7 @@ class Survey:
     progress: Progress = lambda _done, _total: None
     until: float = math.inf  # when the whole pass must be over, by time.monotonic(). Half is kept for writing.
     label_other_hold: Callable[[AdProbe], str] | None = None  # if so, every held job is read
+    takes_samples: bool = False  # of the idle jobs that we raised
     estimates: Estimates = field(default_factory=Estimates)
     plan: Plan = field(default_factory=Plan)
 
@@ -63,12 +80,25 @@ class Survey:
         plan.suspects = suspect_hosts(decision.job for decision in held)
 
         candidates = self.estimates.idle_candidates(policy)
-        if counts[IDLE]:
-            candidates += filter(None, map(self.maybe_unmatchable, policy.resources))
+        if counts[IDLE] and policy.checks_slots:
+            candidates += filter(None, [self.raised_jobs_to_read(counts[IDLE])])
         idle = self.decide_about(all_of(IS_IDLE, any_of(*candidates))) if candidates else []
-        plan.decisions = sorted(held + idle, key=lambda decision: (decision.job.cluster, decision.job.proc))
+        plan.decisions = in_order(held + idle)
         plan.problems = self.reader.problems
         return plan
+
+    def decide_with_other_pools(self) -> list[Decision]:
+        """Take out of the plan the jobs that awaited other pools' slots, and decide about them anew."""
+        plan, reader = self.plan, self.reader
+        waiting = [decision.job for decision in plan.decisions if decision.why == AWAITS_OTHER_POOLS.why]
+        if not waiting:
+            return []
+        plan.decisions = [decision for decision in plan.decisions if decision.why != AWAITS_OTHER_POOLS.why]
+        reader.may_ask_other_pools = True
+        decisions = self.decide_about(with_ids(waiting), len(waiting))
+        plan.problems = reader.problems
+        released = sum(1 for decision in plan.decisions if decision.new_mb)
+        return within_max_releases(decisions, max(0, reader.policy.max_releases - released))
 
     def decide_about(self, which: str, at_most: int | None = None) -> list[Decision]:
         """`at_most` is a bound on the number of these jobs, which spares counting them if it is small."""
@@ -94,18 +124,46 @@ class Survey:
         kill, why, sizing, change = shared((decision.kill, decision.why, decision.sizing, decision.change))
         return decision._replace(kill=kill, why=why, sizing=sizing, change=change, notify_user=notify_user)
 
-    def maybe_unmatchable(self, resource: Resource) -> str | None:
-        """A constraint for our raises that deserve another look. The rest are not read again at every pass."""
-        reader, record = self.reader, resource.record
-        if not reader.policy.checks_slots or (largest := reader.slots.largest(resource.in_slot)) is None:
-            return None
-        doubts = any_of(
-            f"{resource.request} > {largest}",
-            f'{record}.Basis =?= "{SlotEvidence.NO_SLOTS}" || {record}.Basis =?= "{SlotEvidence.ELSEWHERE}"',
-            was_given_up(resource),
-            f"EnteredCurrentStatus < {reader.queue.now - DAY}",
-        )
-        return all_of(still_as_raised(resource), doubts)
+    def raised_jobs_to_read(self, waiting: int) -> str:
+        """A constraint for the idle jobs that we raised, or for enough of them to tell that nothing has changed.
+
+        Thousands may wait for days, and reading them all would make every quiet pass slow. So the agent reads a
+        sample, and those that have a note or are larger than the slots. It reads all once one of those needs a change.
+        """
+        resources = self.reader.policy.resources
+        everyone = any_of(*map(still_as_raised, resources))
+        if not self.takes_samples:
+            return everyone
+        few_slots = Reader(self.reader.queue, self.reader.policy)
+        few_slots.slot_sample, few_slots.may_ask_other_pools = f"random({SLOTS_FOR_ONE_SAMPLED}) == 0", False
+        few_slots.load_slots()
+        parts = divide_up(waiting, JOBS_SAMPLED)
+        suspects = [f"{has_a_note(one)} || {one.request} > {few_slots.slots.largest_read(one)}" for one in resources]
+        sample = all_of(everyone, any_of(share_of_jobs(random.randrange(parts), parts) or "true", *suspects))
+        if few_slots.slots.problem:
+            self.reader.slots.problem = few_slots.slots.problem
+            return ""
+        if few_slots.slots.slots and not self.finds_any(few_slots, sample, self.is_in_doubt):
+            return ""
+        return everyone if parts == 1 or self.finds_any(self.reader, sample, self.needs_a_change) else sample
+
+    def finds_any(self, reader: Reader, which: str, test: Callable[[AdProbe], bool]) -> bool:
+        constraint = all_of(which, IS_IDLE, self.scope.constraint)
+        examined = reader.examine_some(constraint, 3 * JOBS_SAMPLED, lambda probe: test(probe) or None)
+        return bool(examined.results or examined.skipped or examined.unread)
+
+    def is_in_doubt(self, probe: AdProbe) -> bool:
+        """Whether a few slots are not enough to show that the job is well."""
+        views = probe.views(self.reader.policy.resources)
+        return any(job.record.wanted_mb > job.request_mb for job, _ in views) or self.decide_one(probe) is not None
+
+    def needs_a_change(self, probe: AdProbe) -> bool:
+        decision = self.decide_one(probe)
+        return isinstance(decision, Decision) and decision.change is not None
+
+
+def in_order(decisions: Iterable[Decision]) -> list[Decision]:
+    return sorted(decisions, key=lambda decision: (decision.job.cluster, decision.job.proc))
 
 
 @lru_cache(maxsize=4096)

@@ -47,11 +47,11 @@ def parse_request(text: str) -> int:
     return mb
 
 
-def parse_duration(value: object, bare_unit: str = "") -> float:
+def parse_duration(value: object, bare_unit: str = "", may_be_zero: bool = False) -> float:
     """Seconds. A number with no unit is refused unless `bare_unit` is given: 7 could be days or seconds."""
     if match := re.fullmatch(rf"{NUMBER}([a-z]*)\s*", str(value).lower()):
         amount, unit = float(match[1]), match[2] or bare_unit
-        if amount and unit in SECONDS_IN:
+        if (amount or may_be_zero) and unit in SECONDS_IN:
             return amount * SECONDS_IN[unit]
     raise ValueError(f'{value!r} is not a length of time. Write it like "50s", "30m", "12h" or "7d"')
 

@@ -36,7 +36,7 @@ class NoLimits:
         return nullcontext()
 
     def fit(self, had_mb: int, wanted_mb: int) -> SlotFit:
-        return SlotFit(wanted_mb, SlotEvidence.CHECKED)
+        return SlotFit(wanted_mb, SlotEvidence.CHECKED, judged_mb=wanted_mb)
 
     def submit_limit(self, had_mb: int, wanted_mb: int) -> None:
         return None
@@ -50,7 +50,7 @@ class NoLimits:
     def request_is_steady(self) -> bool:
         return True
 
-    def periodic_effect(self, record: Record) -> None:
+    def periodic_effect(self, record: Record, killed_at_mb: int) -> None:
         return None
 
 

@@ -104,6 +104,9 @@ class Pool:
         asking = self.inside("condor_q", "-allusers", "-totals")
         wait(lambda: subprocess.run(asking, capture_output=True).returncode == 0, "the schedd to answer")
 
+    def setting(self, name: str) -> str:
+        return self.condor("condor_config_val", name).strip()
+
     def reconfigure(self, settings: str) -> None:
         """Add settings, and wait until the schedd has read them."""
         mark = str(time.time_ns())

@@ -10,7 +10,7 @@ from autorelease.condor.slots import Slots
 from autorelease.core.decision import Reason
 from autorelease.core.job import HELD, Job, SlotEvidence
 from autorelease.core.plan import decide
-from autorelease.core.probe import Context, Limit, Site, SlotFit
+from autorelease.core.probe import Context, Effect, Limit, Site, SlotFit
 from autorelease.core.resource import MEMORY
 from testpool.pool import kernel_message
 
@@ -35,6 +35,9 @@ class World:
     effect: Reason | None = None
     effect_above_mb: int = 0
     steady: bool = True
+    draining: bool = False
+    empty: bool = False
+    pilots: bool = False
 
     def matches(self, expression):
         return expression in self.rules
@@ -43,11 +46,9 @@ class World:
         if not self.slot_mb:
             return None if self.slot_mb is None else SlotFit(0, SlotEvidence.NO_SLOTS)
         basis = SlotEvidence.CHECKED if self.slot_mb >= had_mb else SlotEvidence.ELSEWHERE
-        return (
-            SlotFit(min(wanted_mb, self.slot_mb), basis, self.slot_mb <= wanted_mb)
-            if self.takes_it
-            else SlotFit(0, basis)
-        )
+        mb = min(wanted_mb, self.slot_mb) if self.takes_it else 0
+        judged_mb = 0 if self.draining else mb
+        return SlotFit(mb, basis, mb == self.slot_mb, judged_mb, self.empty and mb == self.slot_mb, self.pilots)
 
     def submit_limit(self, had_mb, wanted_mb):
         return self.limit if self.limit and (self.limit.mb or 0) < wanted_mb else None
@@ -61,8 +62,8 @@ class World:
     def request_is_steady(self):
         return self.steady
 
-    def periodic_effect(self, record):
-        return self.effect if record.to_mb > self.effect_above_mb else None
+    def periodic_effect(self, record, killed_at_mb):
+        return Effect(self.effect, "it", "true") if self.effect and record.to_mb > self.effect_above_mb else None
 
 
 def decide_job(job, probe, *context):

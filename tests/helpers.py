@@ -12,6 +12,7 @@ import struct
 import subprocess
 import tempfile
 import termios
+import time
 import uuid
 from pathlib import Path
 
@@ -23,6 +24,7 @@ ROOT = Path(__file__).parent.parent
 FIRST_RELEASE = "822cca3"
 IDLE, RUNNING, COMPLETED, HELD = 1, 2, 4, 5
 SMALL = 'min_memory = "128 MB"\nmax_memory = "512 MB"\n'
+AT_ONCE = 'slot_patience = "0s"\n'
 STATE = "JobStatus RequestMemory Autorelease HoldReasonCode NumHolds ReleaseReason"
 
 
@@ -142,10 +144,11 @@ def hold_running(pool, *jobs):
 
 def advertise(pool, *slots):
     """Tell the collector of machines that are not there. Each is its name, its memory and more attributes."""
-    ads = "\n".join(slot_ad(*slot) for slot in slots)
+    mark = time.time_ns()
+    ads = "\n".join(slot_ad(*slot, f"Advertised = {mark}") for slot in slots)
     pool.condor("condor_advertise", "-multiple", "UPDATE_STARTD_AD", "-", stdin=ads)
-    names = {name for name, *_ in slots}
-    wait(lambda: names <= set(pool.condor("condor_status", "-af", "Machine").split()), "the slots to be listed")
+    listed = ["condor_status", "-constraint", f"Advertised == {mark}", "-af", "Machine"]
+    wait(lambda: len(pool.condor(*listed).split()) == len(slots), "the slots to be listed")
 
 
 def passes_until_settled(pool, *options, user=None):

@@ -1,7 +1,9 @@
 """The writing half of a pass. Every write to a job is made here, under a guard from guards.py.
 
-A raise is three writes: the record, the request and the release. A job that has changed since it was read drops out,
-and the rest go on. Of racing copies only one gets past the record, and a copy that dies leaves a record from which the
+A raise is three writes: the record, the request and the release. For an idle job, the record is written again
+in place of the release. A job that has changed since it was read drops out, and the rest go on.
+
+Of racing copies only one gets past the record, and a copy that dies leaves a record from which the
 next pass carries on.
 """
 
@@ -68,13 +70,16 @@ def finish(schedd: Schedd, begun: list[Decision], recorded: int, token: str) -> 
     """The request, and then the release, for jobs whose records have been written."""
     resource = begun[0].job.resource
     change, read, ours = change_of(begun[0]), jobs_of(begun), guards.recorded_by(resource, token)
-    if change.request_mb is None or begun[0].action == "lower":
+    if change.request_mb is None:
         return outcomes(schedd, begun, recorded, done=ours)
 
     new_value = str(change.request_mb * resource.per_mb)
     edited = writes.edit(schedd, guards.ready_for_request(read, token), resource.request, new_value)
     if change.release_reason is None:
-        return outcomes(schedd, begun, edited, all_of(ours, guards.requesting(resource, change.request_mb)))
+        done = all_of(ours, guards.requesting(resource, change.request_mb))
+        actual = outcomes(schedd, begun, edited, done)
+        confirm(schedd, [decision for decision in actual if decision.new_mb], done, token)
+        return actual
 
     ready, reason = guards.ready_for_release(read, change.request_mb, token), change.release_reason
     released = writes.release(schedd, ready, reason)
@@ -83,20 +88,19 @@ def finish(schedd: Schedd, begun: list[Decision], recorded: int, token: str) -> 
 
 
 def write_record(schedd: Schedd, lot: Lot, token: str) -> int:
-    """A raise is recorded first, so that no pass repeats it. But a request is lowered before its record is changed.
+    """A new request is recorded first, so that no pass repeats it, or takes it for a person's edit."""
+    change, read = change_of(lot[0]), jobs_of(lot)
+    guard = guards.as_read(read) if change.request_mb else guards.with_the_record_as_read(read)
+    text = record_text(change.intent or change.record, token, int(time.time()))
+    return writes.edit(schedd, guard, lot[0].job.resource.record, text)
 
-    If a pass dies between the two, the request differs from the record. That is how a person's edit looks, so no later
-    pass would dare to lower it. In this order, the job is at least left at the size that can run.
-    """
-    change, read, resource = change_of(lot[0]), jobs_of(lot), lot[0].job.resource
-    if change.request_mb is None:
-        guard = guards.not_yet_noted(read, change.record)
-    elif lot[0].action == "lower":
-        writes.edit(schedd, guards.as_read(read), resource.request, str(change.request_mb * resource.per_mb))
-        guard = guards.just_lowered(read, change.request_mb)
-    else:
-        guard = guards.as_read(read)
-    return writes.edit(schedd, guard, resource.record, record_text(change.record, token, int(time.time())))
+
+def confirm(schedd: Schedd, changed: list[Decision], done: str, token: str) -> None:
+    """Replace the intent in idle jobs' records with the outcome. They may have started meanwhile."""
+    idle = [decision for decision in changed if change_of(decision).intent]
+    for record, lot in grouped(idle, lambda decision: change_of(decision).record).items():
+        text = record_text(record, token, int(time.time()))
+        writes.edit(schedd, guards.among(jobs_of(lot), done), lot[0].job.resource.record, text)
 
 
 def outcomes(schedd: Schedd, planned: list[Decision], written: int, done: str, refused: str = "") -> list[Decision]:

@@ -44,7 +44,7 @@ def lots_in_turn(decisions: list[Decision]) -> list[Lot]:
 def after_the_record(decision: Decision) -> Hashable:
     """What the jobs of a batch must share."""
     change = change_of(decision)
-    return decision.job.resource, decision.action == "lower", change.request_mb, change.release_reason
+    return decision.job.resource, change.request_mb, change.release_reason
 
 
 def no_larger_than_a_batch(lots: list[Lot]) -> Iterator[Batch]:

@@ -7,12 +7,13 @@ reaches a constraint. Other changes during a pass, such as an opt-out, count fro
 from collections.abc import Iterator, Sequence
 
 from autorelease.condor.constraints import all_of, one_of
-from autorelease.core.job import HELD, Job, Record
+from autorelease.condor.record import token_text
+from autorelease.core.job import HELD, Job
 from autorelease.core.resource import Resource
 
 
 def as_read(jobs: Sequence[Job], *more: str) -> str:
-    """For the record of a raise, and the request of a lowering: the first write of each.
+    """For the record, which is the first write of any new request.
 
     So a stale copy writes nothing once another has set the request. Until then, racing copies may both write the
     record, and the last to do so goes on.
@@ -25,16 +26,16 @@ def ready_for_request(jobs: Sequence[Job], token: str) -> str:
     return as_read(jobs, recorded_by(jobs[0].resource, token))
 
 
-def just_lowered(jobs: Sequence[Job], new_mb: int) -> str:
-    """For the record of a lowering. It skips jobs that another copy has recorded, so only one tells of it."""
-    lowered = [with_request(job, new_mb) for job in jobs]
-    return f"{as_read(lowered)} && .{jobs[0].resource.record}.To =!= {new_mb}"
+def with_the_record_as_read(jobs: Sequence[Job]) -> str:
+    """For a note, which is a record alone. Of racing copies only one writes it, and so only one tells of it."""
+    tokens = sorted({f'"{job.record_token}"' for job in jobs})
+    return f"{as_read(jobs)} && {one_of(token_text(f'.{jobs[0].resource.record}'), tokens)}"
 
 
-def not_yet_noted(jobs: Sequence[Job], note: Record) -> str:
-    """For a record alone. It skips jobs that have this very note, so only one racing copy tells a person."""
-    record = jobs[0].resource.record
-    return f"{as_read(jobs)} && (.{record}.GaveUp =?= {note.gave_up} && .{record}.Slot =?= {note.slot_mb}) =!= true"
+def among(jobs: Sequence[Job], guard: str) -> str:
+    """Those of these jobs that meet a guard, whatever their status is by now."""
+    table = ";".join(f"j{job.cluster}_{job.proc}=1" for job in jobs)
+    return cheap_unless(guard, f'[{table}][strcat("j", .ClusterId, "_", .ProcId)] =?= 1')
 
 
 def recorded_by(resource: Resource, token: str) -> str:

@@ -68,13 +68,19 @@ class Agent:
     def in_the_child(self, policy: Policy, sheet: Timesheet, is_first: bool) -> PassResult:
         budget, schedd = Budget(self.timeout), Schedd(self.name, self.pool, sheet.doing)
         reader, scope = Reader(schedd, policy), self.scope_in(schedd, is_first)
+        reader.may_ask_other_pools = False
         reading = partial(self.observer.progress, "Reading")
-        plan = Survey(reader, scope, reading, until=budget.killed_at - budget.reserve).make_plan()
-        self.carry_out(schedd, plan, budget)
+        survey = Survey(reader, scope, reading, until=budget.killed_at - budget.reserve, takes_samples=True)
+        plan = survey.make_plan()
+        plan.decisions = self.carry_out(schedd, plan, plan.decisions, budget)
+        # Only now are other pools asked, so that a silent one has kept nobody else waiting.
+        if not plan.cut_short_by and (later := survey.decide_with_other_pools()):
+            plan.replace(self.carry_out(schedd, plan, later, budget))
+        plan.problems += [str(plan.cut_short_by)] if plan.cut_short_by else refusals(schedd, plan.decisions)
 
         summary, seconds = summarize(schedd, policy, scope, plan), round(time.monotonic() - sheet.began, 3)
         summary.notes = about_selection(schedd, scope) if is_first else []  # later, its jobs have simply ended
-        summary.notes += self.about_time(plan, sheet) + about_unseen_slots(plan)
+        summary.notes += self.about_time(plan, sheet) + about_unseen_slots(plan) + schedd.caveats
         if self.metrics_file and not plan.problems:
             from autorelease.agent.metrics import write_metrics  # whose library takes a tenth of a quiet pass to load
 
@@ -96,19 +102,18 @@ class Agent:
             refuse_unknown(scope, schedd)
         return scope
 
-    def carry_out(self, schedd: Schedd, plan: Plan, budget: Budget) -> None:
-        """Write the plan while there is time, and change it to say how each write turned out."""
-        to_write = sum(1 for decision in plan.decisions if decision.change)
+    def carry_out(self, schedd: Schedd, plan: Plan, decisions: list[Decision], budget: Budget) -> list[Decision]:
+        """Write these decisions while there is time, and return them as they turned out."""
+        to_write = sum(1 for decision in decisions if decision.change)
         outcomes: dict[str, Decision] = {}
         try:
-            for batch in apply(schedd, plan.decisions, lambda: budget.has_time(len(plan.decisions))):
+            for batch in apply(schedd, decisions, lambda: budget.has_time(len(plan.decisions))):
                 outcomes.update((decision.job.id, decision) for decision in batch)
                 self.observer.batch_written(batch)
                 self.observer.progress("Writing", len(outcomes), to_write)
         except CondorError as error:  # what was done before it must still be told
             plan.cut_short_by = error
-        plan.decisions = [outcomes.get(decision.job.id) or not_written(decision) for decision in plan.decisions]
-        plan.problems += [str(plan.cut_short_by)] if plan.cut_short_by else refusals(schedd, plan.decisions)
+        return [outcomes.get(decision.job.id) or not_written(decision) for decision in decisions]
 
     def about_time(self, plan: Plan, sheet: Timesheet) -> list[str]:
         waiting = plan.unread + sum(1 for decision in plan.decisions if decision.reason == Reason.OUT_OF_TIME)

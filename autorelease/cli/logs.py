@@ -103,9 +103,9 @@ class Log:
             self.events.info("job_lowered" if decision.action == "lower" else "job_raised", **decision.fields())
         elif decision.reason == Reason.CHANGED:
             self.events.info("job_changed", job=decision.job.id, owner=decision.job.owner)
-        elif decision.gives_up:
-            if decision.reason == Reason.LARGEST_SLOT:
-                self.events.info("job_waits_for_slot", **decision.fields())
+        elif decision.begins_to_wait:
+            self.events.info("job_waits_for_slot", **decision.fields())
+        if decision.gives_up:
             self.events.warning("job_given_up", **decision.fields())
 
 

@@ -54,7 +54,7 @@ class TerminalView:
 
     def show_changes(self, decisions: list[Decision]) -> set[object]:
         passing = TRANSIENT | FAILURES
-        lasting = {(one.job.id, one.job.num_holds, one.reason): one for one in decisions if one.reason not in passing}
+        lasting = {(one.job.id, one.job.num_holds, one.why): one for one in decisions if one.reason not in passing}
         for row in folding.fold([decision for key, decision in lasting.items() if key not in self.said]):
             self.raises += len(row) if row[0].action == "raise" else 0
             self.say(line_for(row), row[0].action)

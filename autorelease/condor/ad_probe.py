@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from autorelease.condor import classads, expressions
-from autorelease.condor.attributes import HOLD
+from autorelease.condor import classads, expressions, future
 from autorelease.condor.classads import Ad, as_list
+from autorelease.condor.constraints import any_of
 from autorelease.condor.jobs import megabytes, read_job
 from autorelease.condor.matching import Matcher
 from autorelease.condor.record import record_text
@@ -17,30 +17,30 @@ from autorelease.condor.slots import Slots
 from autorelease.core.decision import Reason
 from autorelease.core.holds import STARTD, SYSTEM_POLICY
 from autorelease.core.job import HELD, IDLE, RUNNING, Job, Record, SlotEvidence
-from autorelease.core.probe import Limit, Site, SlotFit
+from autorelease.core.probe import Effect, Limit, Site, SlotFit
 from autorelease.core.resource import RESOURCES, Resource
-from autorelease.units import MINUTE, STEP_MB
+from autorelease.units import MINUTE, STEP_MB, printable
 
-START_COUNTS = ("NumJobStarts", "NumShadowStarts", "JobRunCount", "NumJobMatches")
-START_TIMES = ("EnteredCurrentStatus", "JobCurrentStartDate", "JobCurrentStartExecutingDate", "ShadowBday")
 DELAYS = [MINUTE * 2**doublings for doublings in range(15)]  # up to 11 days
 # What the schedd and the startd say where the site has set no hold reason.
 QUOTED = re.compile(r"expression '(.*)' evaluated to TRUE|WANT_HOLD evaluated to true: WANT_HOLD = (.*)\)")
 
 
 class NotRead(Exception):
-    """An answer needs more than has been read: these slot attributes, or with none, the job's whole ad."""
+    """An answer needs more than has been read: these slot attributes, other pools' slots, or else the whole ad."""
 
-    def __init__(self, slot_names: frozenset[str] = frozenset()) -> None:
-        super().__init__(slot_names)
-        self.slot_names = slot_names
+    def __init__(self, slot_names: frozenset[str] = frozenset(), other_pools: bool = False) -> None:
+        super().__init__(slot_names, other_pools)
+        self.slot_names, self.other_pools = slot_names, other_pools
+        self.is_about_slots = bool(slot_names) or other_pools
 
 
 class PoolState:
     """What has been read besides the jobs. Nothing here asks a daemon."""
 
-    def __init__(self, site: Site, slots: Slots, now: int) -> None:
+    def __init__(self, site: Site, slots: Slots, now: int, has_other_pools: bool = False) -> None:
         self.site, self.slots, self.now = site, slots, now
+        self.lacks_other_pools = bool(site.flocks_to) and not has_other_pools
 
     @cached_property
     def matchers(self) -> dict[Resource, Matcher]:
@@ -106,6 +106,12 @@ class AdProbe:
         return self.value_at(f"(({text}) || false) =?= true", when) is True
 
     def fit(self, had_mb: int, wanted_mb: int) -> SlotFit | None:
+        fit = self.fit_in_the_slots_read(had_mb, wanted_mb)
+        if fit and fit.judged_mb < wanted_mb and self.pool.lacks_other_pools:
+            raise NotRead(other_pools=True)
+        return fit
+
+    def fit_in_the_slots_read(self, had_mb: int, wanted_mb: int) -> SlotFit | None:
         slots = self.pool.slots
         if slots.problem or not slots.slots:
             return None if slots.problem else SlotFit(0, SlotEvidence.NO_SLOTS)
@@ -148,7 +154,7 @@ class AdProbe:
     def recipe_mb(self, above_mb: int) -> int:
         if not self.periodic("PeriodicRelease", self.pool.site.release):
             return 0
-        with classads.overriding(self.ad, self.released()):
+        with classads.overriding(self.ad, future.released(self.ad, self.pool.now)):
             request_mb = megabytes(self.ad, self.resource.request, self.resource.per_mb)
         return request_mb if request_mb > above_mb and self.releases_itself(later=self.has_recipe()) else 0
 
@@ -165,35 +171,66 @@ class AdProbe:
         reads = classads.references(self.ad, request, own=True) - {request.lower()}
         return bool(reads and self.periodic("PeriodicRelease", self.pool.site.release))
 
-    def periodic_effect(self, record: Record) -> Reason | None:
+    def periodic_effect(self, record: Record, killed_at_mb: int) -> Effect | None:
         removes = self.periodic("PeriodicRemove", self.pool.site.remove)
         holds = self.periodic("PeriodicHold", self.pool.site.hold)
         if not removes and not holds:
             return None
+        ad, resource, now = self.ad, self.resource, self.pool.now
         edited = {
-            self.resource.request: record.to_mb * self.resource.per_mb,
-            self.resource.record: classads.expression(record_text(record, "", self.pool.now)),
+            resource.request: record.to_mb * resource.per_mb,
+            resource.record: classads.expression(record_text(record, "", now)),
         }
-        foreign = self.foreign_calls(as_list([*removes, *holds]))
-        effects = set()
-        with classads.overriding(self.ad, edited):
-            effects |= self.effects_now(removes, (), bool(foreign))
-            with classads.overriding(self.ad, self.released()):
-                effects |= self.effects_now(removes, holds, bool(foreign))
-                with classads.overriding(self.ad, self.started(record.to_mb)):
-                    effects |= self.effects_now(removes, holds, bool(foreign))
-        worst_first = (Reason.WOULD_BE_REMOVED, Reason.WOULD_BE_HELD, Reason.CANNOT_FORESEE)
-        return next((effect for effect in worst_first if effect in effects), None)
+        texts = (*removes, *holds)
+        in_doubt = list(filter(self.foreign_calls, texts)) if self.foreign_calls(as_list(texts)) else []
+        with classads.overriding(ad, edited):
+            firing = self.firing(removes, in_doubt)
+            with classads.overriding(ad, future.released(ad, now)):
+                firing += self.firing(texts, in_doubt)
+                with classads.overriding(ad, future.started(ad, resource, record.to_mb, now)):
+                    firing += self.firing(texts, in_doubt)
+                    in_the_rerun = self.firing_in_the_rerun(texts, in_doubt, killed_at_mb)
+        worst_first = sorted(texts, key=in_doubt.__contains__)
+        culprit = next((text for text in worst_first if text in firing + in_the_rerun), None)
+        if culprit is None:
+            return None
+        effect = self.effect_of(culprit, culprit in removes, culprit in in_doubt)
+        return effect._replace(in_the_rerun=culprit not in firing)
 
-    def effects_now(self, removes: Iterable[str], holds: Iterable[str], in_doubt: bool) -> set[Reason]:
-        effects = set()
-        for effect, texts in ((Reason.WOULD_BE_REMOVED, removes), (Reason.WOULD_BE_HELD, holds)):
-            for text in texts:
-                if in_doubt and self.foreign_calls(text):
-                    effects |= {Reason.CANNOT_FORESEE} if self.may_be_true(text) else set()
-                elif classads.is_true(self.ad, text):
-                    effects.add(effect)
-        return effects
+    def firing(self, texts: Iterable[str], in_doubt: list[str]) -> list[str]:
+        def fires(text: str) -> bool:
+            return self.may_be_true(text) if text in in_doubt else classads.is_true(self.ad, text)
+
+        return list(filter(fires, texts))
+
+    def firing_in_the_rerun(self, texts: tuple[str, ...], in_doubt: list[str], killed_at_mb: int) -> list[str]:
+        """The rerun will use more than the size at which the job was killed, and last at least as long."""
+        if not killed_at_mb:
+            return []
+        with classads.overriding(self.ad, future.using(self.resource, killed_at_mb + 1)):
+            firing = self.firing(texts, in_doubt)
+        if seconds := future.seconds_of_a_rerun(self.ad):
+            firing += self.out_of_time([text for text in texts if text not in in_doubt], seconds)
+        return firing
+
+    def out_of_time(self, texts: list[str], seconds: int) -> list[str]:
+        """Those that another run of this length would trip. A limit that starts again with each run is no bar."""
+        ad, now = self.ad, self.pool.now
+        with classads.overriding(ad, future.after_another_run(ad)):
+            if not self.is_true_at(any_of(*(f"(({text}) || false) =?= true" for text in texts)), now + seconds):
+                return []
+            parts = [(text, part) for text in texts for part in expressions.parts(ad, text, "||")]
+            tripped = [(text, part) for text, part in parts if self.is_true_at(part, now + seconds)]
+        with classads.overriding(ad, future.in_its_only_run(ad, began=now - seconds)):
+            return [text for text, part in tripped if not self.is_true_at(part, now)]
+
+    def effect_of(self, text: str, removes: bool, is_in_doubt: bool) -> Effect:
+        reason, kind = (Reason.WOULD_BE_REMOVED, "remove") if removes else (Reason.WOULD_BE_HELD, "hold")
+        if is_in_doubt:
+            reason = Reason.CANNOT_FORESEE
+        if text in ("PeriodicRemove", "PeriodicHold"):
+            return Effect(reason, f"its periodic_{kind}", classads.string(self.ad, f"unparse({text})"))
+        return Effect(reason, f"the site's SYSTEM_PERIODIC_{kind.upper()}", printable(text))
 
     def may_be_true(self, text: str) -> bool:
         """What cannot be evaluated is not false. But `Owner == "a" && unknown()` is, for everyone else."""
@@ -257,25 +294,3 @@ class AdProbe:
     def periodic(self, name: str, sites: tuple[str, ...]) -> tuple[str, ...]:
         """The job's own expression of this kind, if it has one, and the site's."""
         return sites if classads.raw_string(self.ad, f"unparse({name})") in ("", "false") else (name, *sites)
-
-    def released(self) -> dict[str, object]:
-        """What a release changes in the ad."""
-        if classads.integer(self.ad, "JobStatus") != HELD:
-            return {}
-        return {
-            "JobStatus": IDLE,
-            "LastJobStatus": HELD,
-            "EnteredCurrentStatus": self.pool.now,
-            **dict.fromkeys([*HOLD, "ReleaseReason"]),
-            **{f"Last{name}": classads.lookup(self.ad, name) for name in HOLD},
-        }
-
-    def started(self, request_mb: int) -> dict[str, object]:
-        """What the next start changes in the ad."""
-        return {
-            "JobStatus": RUNNING,
-            "LastJobStatus": IDLE,
-            self.resource.provisioned: request_mb * self.resource.per_mb,
-            **dict.fromkeys(START_TIMES, self.pool.now),
-            **{name: min(classads.integer(self.ad, f"{name} ?: 0"), 2**31) + 1 for name in START_COUNTS},
-        }

@@ -14,9 +14,12 @@ USUAL = """
 # Most jobs have none of these, and are read more quickly for it.
 RARE = """
     DAGNodeName LastRemotePool RemoteHost WantAutorelease Managed FERMIHTC_AutoRelease TransformOnEvict
-    AutoreleaseRetries
+    AutoreleaseRetries MachineAttrGLIDEIN_Site0 MATCH_GLIDEIN_Site
 """.split()
-PLANNING = ["PeriodicRelease", "PeriodicHold", "PeriodicRemove", "NotifyUser"]
+PLANNING = """
+    PeriodicRelease PeriodicHold PeriodicRemove NotifyUser LastRemoteWallClockTime RemoteUserCpu RemoteSysCpu
+    SuccessCheckpointExitCode
+""".split()
 AT_THE_HOLD = ["LastJobStatus", "JobCurrentStartDate"]  # to evaluate a site's hold expression as it was then
 RUNS = """
     ExitCode ExitBySignal ExitSignal LastJobStatus NumJobStarts LastRemoteWallClockTime RemoteWallClockTime RequestCpus

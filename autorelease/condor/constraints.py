@@ -58,7 +58,14 @@ def share_of_jobs(part: int, parts: int) -> str:
 
 def still_as_raised(resource: Resource) -> str:
     """Job.still_as_raised. The first clause is false for most jobs, which ends the evaluation; undefined would not."""
-    return f"{resource.record} isnt undefined && {resource.record}.To * {resource.per_mb} == {resource.request}"
+    record, request = resource.record, resource.request
+    written = f"{record}.To * {resource.per_mb} == {request} || {record}.Next * {resource.per_mb} == {request}"
+    return f"{record} isnt undefined && ({written})"
+
+
+def has_a_note(resource: Resource) -> str:
+    """Whether Record.without_notes would change its record."""
+    return " || ".join(f"{resource.record}.{name} isnt undefined" for name in ("GaveUp", "NoSlotSince", "Next"))
 
 
 def was_given_up(resource: Resource) -> str:

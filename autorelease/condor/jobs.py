@@ -9,7 +9,7 @@ from typing import Any
 from autorelease.condor import attributes, classads
 from autorelease.condor.classads import Ad, integer, raw_string, string
 from autorelease.condor.expressions import STRING
-from autorelease.condor.record import NO_RECORD, is_newer, read_record
+from autorelease.condor.record import is_newer, read_record, token_text
 from autorelease.core.job import HELD, VANILLA, Job
 from autorelease.core.resource import MEMORY, Resource
 from autorelease.units import LARGEST_MB, divide_up, parse_size
@@ -24,6 +24,7 @@ WANTED = (
 MANAGER = (
     'Managed =?= "External" ? "a job router" : (FERMIHTC_AutoRelease || false) =?= true ? "FERMIHTC_AutoRelease" : ""'
 )
+RAN_ON_A_PILOT = '(MachineAttrGLIDEIN_Site0 ?: MATCH_GLIDEIN_Site ?: "Unknown") != "Unknown"'
 MOVES_WITH_EACH_RUN = re.compile(r"usage|residentset|imagesize|^num|count$|^last|hold|provisioned|^match_")
 
 
@@ -66,7 +67,7 @@ def read_job(ad: Ad, resource: Resource = MEMORY) -> Job:
     fields["usage_mb"] = fields["usage_mb"] or fields["rounded_usage_mb"]
     fields |= read_request(ad, resource)
     if classads.is_true(ad, anything_rare(resource)):
-        fields |= read_rare(ad, resource)
+        fields |= read_rare(ad, resource, fields["request_mb"])
     return Job(
         status=status,
         resource=resource,
@@ -89,21 +90,30 @@ def read_request(ad: Ad, resource: Resource) -> dict[str, Any]:
     }
 
 
-def read_rare(ad: Ad, resource: Resource) -> dict[str, Any]:
-    has_record = classads.is_true(ad, f"isClassAd({resource.record})")
+def read_rare(ad: Ad, resource: Resource, request_mb: int) -> dict[str, Any]:
     native_rungs = read_native_rungs(ad, resource)
     return {
         "node": string(ad, 'DAGNodeName ?: ""'),
         "flocked": bool(raw_string(ad, 'LastRemotePool ?: ""')),
+        "ran_on_a_pilot": classads.is_true(ad, RAN_ON_A_PILOT),
         "has_shadow": bool(raw_string(ad, 'RemoteHost ?: ""')),
         "opted_out": not classads.is_true(ad, WANTED),
         "owner_cap_mb": read_owner_cap(ad, resource),
         "manager": f"its own retry_request_{resource.name}" if native_rungs is None else string(ad, MANAGER),
         "native_rungs": native_rungs or (),
         "native_retries": max(0, integer(ad, "AutoreleaseRetries ?: 0")) if resource == MEMORY else 0,
-        "record": read_record(ad, resource.record) if has_record else NO_RECORD,
-        "newer_record": has_record and is_newer(ad, resource.record),
+        **read_state(ad, resource.record, request_mb),
     }
+
+
+def read_state(ad: Ad, attribute: str, request_mb: int) -> dict[str, Any]:
+    if not classads.is_true(ad, f"isClassAd({attribute})"):
+        return {}
+    record = read_record(ad, attribute)
+    if 0 < record.next_mb == request_mb:  # a pass set this request, and died before it could record that
+        record = record._replace(to_mb=request_mb)
+    token = raw_string(ad, token_text(attribute))
+    return {"record": record, "record_token": token, "newer_record": is_newer(ad, attribute)}
 
 
 def identify(ad: Ad) -> Job:

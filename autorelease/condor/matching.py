@@ -33,6 +33,11 @@ class Clause(NamedTuple):
     is_the_jobs: bool  # or else the slot's
 
 
+class Best(NamedTuple):
+    mb: int = 0
+    slot: Slot | None = None
+
+
 class Matcher:
     """For one resource, and the slots as they are now loaded."""
 
@@ -42,7 +47,10 @@ class Matcher:
         self.slot_mb = {
             slot: int(min(slot.sizes[resource.in_slot] / resource.per_mb, LARGEST_MB)) for slot in slots.slots
         }
-        self.by_size = sorted(slots.slots, key=self.slot_mb.__getitem__, reverse=True)
+        self.by_size = sorted(slots.slots, key=lambda slot: (self.slot_mb[slot], slot.stands_empty), reverse=True)
+        self.draining = [slot for slot in self.by_size if slot.is_draining]
+        self.not_draining = [slot for slot in self.by_size if not slot.is_draining]
+        self.pilots = [slot for slot in self.by_size if slot.is_pilot]
         self.matching_reads = as_list(slots.job_names)
         self.read_back = as_list(slots.read_back_names)
         self.answers: dict[tuple[str, int, int], SlotFit] = {}
@@ -65,9 +73,18 @@ class Matcher:
         if self.remembered > MAX_REMEMBERED:
             self.forget()
         search = Search(self, job)
-        best_mb, is_largest = search.largest(wanted_mb)
-        in_sight = best_mb >= had_mb or search.asks_for_a_slot_of(had_mb)
-        return SlotFit(best_mb, SlotEvidence.CHECKED if in_sight else SlotEvidence.ELSEWHERE, is_largest)
+        judged = search.largest(self.not_draining, wanted_mb, Best())
+        best = search.largest(self.draining, wanted_mb, judged)
+        in_sight = best.mb >= had_mb or search.asks_for_one_of(self.by_size, had_mb)
+        is_all_it_has = best.slot is not None and best.mb == self.slot_mb[best.slot]
+        return SlotFit(
+            mb=best.mb,
+            basis=SlotEvidence.CHECKED if in_sight else SlotEvidence.ELSEWHERE,
+            is_largest=is_all_it_has,
+            judged_mb=judged.mb,
+            stands_empty=is_all_it_has and best.slot is not None and best.slot.stands_empty,
+            has_pilots=best.mb < wanted_mb and search.asks_for_one_of(self.pilots, 1),
+        )
 
     def forget(self) -> None:
         self.refusals, self.slot_cache_keys, self.remembered = {}, [], 0
@@ -87,20 +104,19 @@ class Search:
             if cache_key in matcher.refusals:
                 self.refusals_on(cache_key)
 
-    def largest(self, wanted_mb: int) -> tuple[int, bool]:
-        """The most that it could request, up to `wanted_mb`, and whether that is all that its largest slot has."""
-        best_mb, is_largest = 0, False
-        for slot in self.worth_trying(self.known.values()):
-            slot_mb = self.matcher.slot_mb[slot]
-            if min(wanted_mb, slot_mb) <= best_mb:
+    def largest(self, slots: list[Slot], wanted_mb: int, best: Best) -> Best:
+        """The most that it could request in one of these slots, up to `wanted_mb`, if that is more than `best`."""
+        for slot in self.worth_trying(slots, self.known.values()):
+            limit_mb = min(wanted_mb, self.matcher.slot_mb[slot])
+            if limit_mb <= best.mb:
                 break
-            if most_mb := self.most_in(slot, range(best_mb + 1, min(wanted_mb, slot_mb) + 1)):
-                best_mb, is_largest = most_mb, most_mb == slot_mb
-        return best_mb, is_largest
+            if most_mb := self.most_in(slot, range(best.mb + 1, limit_mb + 1)):
+                best = Best(most_mb, slot)
+        return best
 
-    def worth_trying(self, known: Iterable[Refusals]) -> Iterator[Slot]:
-        """Largest first, without those that are known to refuse the job at any size."""
-        slots = iter(self.matcher.by_size)
+    def worth_trying(self, largest_first: list[Slot], known: Iterable[Refusals]) -> Iterator[Slot]:
+        """Leave out those that are known to refuse the job at any size."""
+        slots = iter(largest_first)
         for refusals in known:
             slots = filterfalse(refusals.always.__contains__, slots)
         return slots
@@ -116,14 +132,12 @@ class Search:
             sizes = overlap(sizes[:-1], self.learn(slot, clause, sizes[-1]))
         return sizes[-1] if sizes else 0
 
-    def asks_for_a_slot_of(self, had_mb: int) -> bool:
-        """Whether the job's Requirements, sizes apart, accept some slot that is as large as this."""
+    def asks_for_one_of(self, slots: list[Slot], had_mb: int) -> bool:
+        """Whether the job's Requirements, sizes apart, accept one of these slots that has at least `had_mb`."""
         choices = list(filterfalse(self.reads_a_request, self.clauses))
-        for slot in self.worth_trying([self.known[clause] for clause in choices if clause in self.known]):
+        for slot in self.worth_trying(slots, [self.known[clause] for clause in choices if clause in self.known]):
             if self.matcher.slot_mb[slot] < had_mb:
                 break
-            if not slot.can_be_judged:
-                continue
             refusing = next((clause for clause in choices if not self.accepts(slot, clause, had_mb)), None)
             if refusing is None:
                 return True
@@ -134,11 +148,15 @@ class Search:
         return bool(REQUESTS & classads.references(self.job, clause.text, own=True))
 
     def refusing_clause(self, slot: Slot, request_mb: int) -> Clause | None:
-        for side in (Clause("Requirements", True), Clause(slot.test, False)):
-            if not self.accepts(slot, side, request_mb):
-                clauses = self.clauses if side.is_the_jobs else [Clause(text, False) for text in slot.clauses]
-                return next((clause for clause in clauses if not self.accepts(slot, clause, request_mb)), side)
-        return None
+        """A clause of the slot's that cannot be judged here is taken to be true."""
+        if not self.accepts(slot, whole := Clause("Requirements", True), request_mb):
+            return next((clause for clause in self.clauses if not self.accepts(slot, clause, request_mb)), whole)
+        if self.accepts(slot, whole := Clause(slot.test, False), request_mb):
+            return None
+        refusing = [text for text in slot.clauses if not self.accepts(slot, Clause(text, False), request_mb)]
+        if not refusing:
+            return whole
+        return next((Clause(text, False) for text in refusing if slot.can_judge(text)), None)
 
     def accepts(self, slot: Slot, clause: Clause, request_mb: int) -> bool:
         self.job[self.resource.request] = request_mb * self.resource.per_mb

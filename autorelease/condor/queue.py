@@ -58,6 +58,9 @@ class Queue(Protocol):
 
     def slots(self, constraint: str, names: list[str]) -> list[Ad]: ...
 
+    def slots_of_other_pools(self, constraint: str, names: list[str]) -> list[Ad]:
+        """Those to which the schedd flocks. A pool that does not answer has none, and gets a caveat."""
+
     def count(self, constraint: str) -> Counter[int]:
         """By JobStatus."""
 

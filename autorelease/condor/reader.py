@@ -9,10 +9,11 @@ from typing import Generic, TypeVar
 from autorelease.condor import attributes, classads, jobs
 from autorelease.condor.ad_probe import AdProbe, NotRead, PoolState
 from autorelease.condor.classads import Ad
-from autorelease.condor.constraints import with_ids
+from autorelease.condor.constraints import all_of, with_ids
 from autorelease.condor.queue import PAGE, WHOLE_PAGE, Queue
 from autorelease.condor.sandbox import OUT_OF_TIME, Skip, evaluate_each, first_bug
 from autorelease.condor.slots import Slots
+from autorelease.core.decision import Reason
 from autorelease.core.job import Job
 from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY
@@ -23,6 +24,7 @@ T = TypeVar("T")
 Progress = Callable[[int, int], None]  # jobs done, of how many
 SLOTS_A_SECOND = 2000  # that a job may take to be tried against, beyond its first second
 LEAST_SECONDS = 0.25  # for a page that has been fetched
+AWAITS_OTHER_POOLS = Skip(Reason.SLOTS_UNKNOWN, "the pools to which it may flock have yet to be asked")
 
 
 @dataclass
@@ -31,12 +33,12 @@ class Examined(Generic[T]):
     skipped: list[tuple[Job, Skip]] = field(default_factory=list)
     unread: int = 0  # jobs that there was no time even to fetch
 
-    def add(self, ads: list[Ad], outcomes: list[T | NotRead | Skip | None]) -> list[tuple[Ad, frozenset[str]]]:
-        """Keep the results. Return the ads for which too little was read, each with the slot attributes it lacked."""
+    def add(self, ads: list[Ad], outcomes: list[T | NotRead | Skip | None]) -> list[tuple[Ad, NotRead]]:
+        """Keep the results. Return the ads for which too little was read, each with what it lacked."""
         not_read = []
         for ad, outcome in zip(ads, outcomes, strict=True):
             if isinstance(outcome, NotRead):
-                not_read.append((ad, outcome.slot_names))
+                not_read.append((ad, outcome))
             elif isinstance(outcome, Skip):
                 self.skipped.append((jobs.identify(ad), outcome))
             elif outcome is not None:
@@ -49,13 +51,20 @@ class Reader:
 
     def __init__(self, queue: Queue, policy: Policy, extra_names: Iterable[str] = ()) -> None:
         self.queue, self.policy, self.extra_names = queue, policy, list(extra_names)
-        self.slots = Slots(queue.slots)
+        self.slots = Slots(self.query_slots)
+        self.slot_sample = ""  # a constraint, to read only some of the slots
+        self.may_ask_other_pools = True  # or else the jobs that need them are skipped as AWAITS_OTHER_POOLS
+        self.has_other_pools = False
         self.bug = ""  # the first of ours that a job brought out
 
     @property
     def problems(self) -> list[str]:
         """What could not be read. The jobs that depend on it wait."""
         return [problem for problem in (self.queue.site().problem, self.slots.problem, self.bug) if problem]
+
+    def query_slots(self, constraint: str, names: list[str]) -> list[Ad]:
+        ads = self.queue.slots(all_of(self.slot_sample, constraint), names)
+        return ads + self.queue.slots_of_other_pools(constraint, names) if self.has_other_pools else ads
 
     def load_slots(self) -> None:
         if not self.slots.names:
@@ -99,6 +108,17 @@ class Reader:
                 break
         return examined
 
+    def examine_some(self, constraint: str, limit: int, work: Callable[[AdProbe], T | None]) -> Examined[T]:
+        """In one query, with no count before it. If there are more than `limit`, none is examined."""
+        self.load_slots()
+        examined, names = Examined[T](), self.names()
+        ads = self.queue.query(constraint, names, limit + 1)
+        if len(ads) > limit:
+            examined.unread = len(ads)
+        else:
+            self.examine_page(ads, names, work, math.inf, examined)
+        return examined
+
     def examine_ads(self, ads: list[Ad], work: Callable[[AdProbe], T | None]) -> Examined[T]:
         """For ads of which no more can be had: whole ones, or those of jobs that have left the queue."""
         examined = Examined[T]()
@@ -113,14 +133,17 @@ class Reader:
         while ads:
             job_names = set(self.slots.job_names)
             not_read = examined.add(ads, self.evaluate(ads, not names, work, until))
-            need_whole += [ad for ad, missing in not_read if not missing]
-            ads = [ad for ad, missing in not_read if missing]
-            if ads:
-                self.slots.load(frozenset().union(*(missing for _, missing in not_read)))
+            need_whole += [ad for ad, lacked in not_read if not lacked.is_about_slots]
+            if ads := [ad for ad, lacked in not_read if lacked.is_about_slots]:
+                self.load_more_slots([lacked for _, lacked in not_read])
                 until = max(until, time.monotonic() + LEAST_SECONDS)
             if names and self.slots.job_names != job_names:  # the slots turn out to read more of the jobs
                 ads, need_whole = [], need_whole + ads
         self.examine_whole(map(jobs.identify, need_whole), work, until, examined)
+
+    def load_more_slots(self, lacked: list[NotRead]) -> None:
+        self.has_other_pools |= any(one.other_pools for one in lacked)
+        self.slots.load(name for one in lacked for name in one.slot_names)
 
     def examine_whole(
         self, which: Iterable[Job], work: Callable[[AdProbe], T | None], until: float, examined: Examined[T]
@@ -137,13 +160,14 @@ class Reader:
     def evaluate(
         self, ads: list[Ad], are_whole: bool, work: Callable[[AdProbe], T | None], until: float = math.inf
     ) -> list[T | NotRead | Skip | None]:
-        pool = PoolState(self.queue.site(), self.slots, int(time.time()))  # time() is now, in a saved queue too
+        now = int(time.time())  # which is what time() gives, in a saved queue too
+        pool = PoolState(self.queue.site(), self.slots, now, self.has_other_pools)
 
-        def attempt(ad: Ad) -> T | NotRead | None:
+        def attempt(ad: Ad) -> T | NotRead | Skip | None:
             try:
                 return work(AdProbe(ad, MEMORY, pool, are_whole))
             except NotRead as not_read:
-                return not_read
+                return AWAITS_OTHER_POOLS if not_read.other_pools and not self.may_ask_other_pools else not_read
 
         results = evaluate_each(ads, attempt, seconds_each=1 + len(self.slots.slots) / SLOTS_A_SECOND, until=until)
         self.bug = self.bug or first_bug(results)

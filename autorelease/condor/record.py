@@ -6,7 +6,6 @@ from autorelease.core.job import Record, SlotEvidence
 from autorelease.units import LARGEST_MB
 
 VERSION = 1
-NO_RECORD = Record()
 BASES = {basis.value: basis for basis in SlotEvidence}
 
 
@@ -18,7 +17,7 @@ def read_record(ad: Ad, attribute: str) -> Record:
     """Whatever is missing, negative or of the wrong type reads as if it had never been written."""
 
     def amount(field: str) -> int:
-        return min(max(classads.integer(ad, f"{attribute}.{field}"), 0), LARGEST_MB)
+        return min(max(classads.integer(ad, f"{attribute}.{field} ?: 0"), 0), LARGEST_MB)
 
     def hold(field: str) -> int:
         return max(classads.integer(ad, f"{attribute}.{field} ?: -1", -1), -1)
@@ -32,7 +31,16 @@ def read_record(ad: Ad, attribute: str) -> Record:
         slot_mb=amount("Slot"),
         basis=BASES.get(classads.string(ad, f'{attribute}.Basis ?: ""'), SlotEvidence.NOT_OURS),
         gave_up=hold("GaveUp"),
+        wanted_mb=amount("Wanted"),
+        no_slot_since=max(classads.integer(ad, f"{attribute}.NoSlotSince ?: 0"), 0),
+        next_mb=amount("Next"),
     )
+
+
+def token_text(attribute: str) -> str:
+    """An expression for the name of the write that made a record; empty unless it looks like one of ours."""
+    token = f"{attribute}.Pass"
+    return f'(isString({token}) && regexp("^[0-9a-f]{{8}}$", {token}) && size({token}) == 8 ? {token} : "")'
 
 
 def record_text(record: Record, token: str, now: int) -> str:
@@ -51,4 +59,6 @@ def record_text(record: Record, token: str, now: int) -> str:
         fields["Basis"] = f'"{record.basis}"'
     if record.gave_up >= 0:
         fields["GaveUp"] = record.gave_up
+    optional = {"Wanted": record.wanted_mb, "NoSlotSince": record.no_slot_since, "Next": record.next_mb}
+    fields |= {name: value for name, value in optional.items() if value}
     return "[ " + "; ".join(f"{name} = {value}" for name, value in fields.items()) + " ]"

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from autorelease.condor import classads, expressions
 from autorelease.condor.classads import Ad, as_list
+from autorelease.core.resource import Resource
 from autorelease.errors import CondorError
 
 # A dynamic slot is a piece of a partitionable one, which is counted whole.
@@ -15,7 +16,16 @@ HAS_GPUS = "(TotalSlotGPUs > 0 || AssignedGPUs isnt undefined) =?= true"
 SLOT_SIDE = ("start", "requirements", "withinresourcelimits")
 SIZES = ("memory", "cpus", "disk", "gpus")
 # What condor_submit's own Requirements read. The slots are read again if a job reads more.
-USUAL = (*SLOT_SIDE, *SIZES, "arch", "opsys", "condorversion", "filesystemdomain", "hasfiletransfer")
+FOR_REQUIREMENTS = ("arch", "opsys", "condorversion", "filesystemdomain", "hasfiletransfer")
+FOR_ITS_KIND = ("draining", "partitionableslot", "glidein_site", "is_glidein", "isannex")
+USUAL = (*SLOT_SIDE, *SIZES, *FOR_REQUIREMENTS, *FOR_ITS_KIND)
+KIND = classads.Integers(
+    {
+        "draining": 'int(Draining =?= true || unparse(Requirements) == "false" && unparse(Start) == "")',
+        "pilot": "int(GLIDEIN_Site isnt undefined || IS_GLIDEIN =?= true || IsAnnex =?= true)",
+        "empty": "int(PartitionableSlot =?= true && Memory =?= TotalSlotMemory)",
+    }
+)
 UNCLAIMED = {
     "state": "Unclaimed",
     "activity": "Idle",
@@ -35,15 +45,17 @@ class Slot:
     ad: Ad
     test: str  # its side of a match
     sizes: dict[str, float]  # by attribute, in HTCondor's units
+    is_draining: bool  # it then hides its START, and is taken to accept any job that fits
+    is_pilot: bool
+    stands_empty: bool
 
     @cached_property
     def clauses(self) -> list[str]:
         return list(dict.fromkeys(expressions.parts(self.ad, self.test, "&&")))
 
-    @cached_property
-    def can_be_judged(self) -> bool:
+    def can_judge(self, clause: str) -> bool:
         """Whether a refusal that we work out is one that the negotiator would give."""
-        return not HIDDEN_FROM_US.search(classads.sources_read(self.ad, self.test))
+        return not HIDDEN_FROM_US.search(clause + classads.sources_read(self.ad, clause))
 
 
 class Slots:
@@ -68,14 +80,18 @@ class Slots:
         except CondorError as error:
             self.problem = str(error)
             return
-        distinct = {repr(ad): ad for ad in map(emptied, ads)}
-        self.slots = [describe(ad) for ad in distinct.values()]
+        distinct = {(repr(slot.ad), slot.stands_empty): slot for slot in map(describe, ads)}
+        self.slots = list(distinct.values())
         read_by_jobs = as_list(self.names.difference(SLOT_SIDE))
         for slot in self.slots:
             self.job_names |= classads.references(slot.ad, slot.test, own=False)
             self.read_back_names |= classads.references(slot.ad, read_by_jobs, own=False) - self.names
         if self.slots:  # or there is nothing to match, and Requirements is slow to fetch
             self.job_names |= {"requirements", "requestcpus", "requestdisk", "requestmemory", *self.read_back_names}
+
+    def largest_read(self, resource: Resource) -> int:
+        """In HTCondor's units."""
+        return int(min(max((slot.sizes[resource.in_slot] for slot in self.slots), default=0), 2**62))
 
     def largest(self, attribute: str) -> float | None:
         """The size of the largest slot, without reading the rest about any. None if there is none in sight."""
@@ -88,7 +104,7 @@ class Slots:
         return max(filter(None, (classads.number(ad, f"{total} ?: {attribute}") for ad in ads)), default=None)
 
 
-def emptied(ad: Ad) -> Ad:
+def empty(ad: Ad) -> None:
     """Make a slot's ad say what it would with no job on it. A busy machine would else look small, and unwilling."""
     names = [name.lower() for name in ad]
     for name in names:
@@ -101,7 +117,6 @@ def emptied(ad: Ad) -> Ad:
         elif name.startswith("remote"):
             del ad[name]
     free_the_gpus(ad, names)
-    return ad
 
 
 def free_the_gpus(ad: Ad, names: list[str]) -> None:
@@ -113,13 +128,24 @@ def free_the_gpus(ad: Ad, names: list[str]) -> None:
 
 
 def describe(ad: Ad) -> Slot:
-    """A slot that is draining, or that its owner is using, advertises Requirements = false for the time being."""
-    requirements = classads.raw_string(ad, "unparse(Requirements)")
-    tests = ["Requirements"] if requirements not in ("", "false") else []
-    tests += [
-        name for name in ("Start", "WithinResourceLimits") if name in ad and name.lower() not in requirements.lower()
-    ]
+    kind = KIND.of(ad)
+    empty(ad)
     sizes = {name: classads.number(ad, name) for name in ("Memory", "Cpus", "Disk")}
     unknown = {"Memory": 0, "Cpus": float("inf"), "Disk": float("inf")}
-    known = {name: unknown[name] if size is None else size for name, size in sizes.items()}
-    return Slot(ad, " && ".join(tests) or "true", known)
+    return Slot(
+        ad,
+        test=its_side_of_a_match(ad, bool(kind["draining"])),
+        sizes={name: unknown[name] if size is None else size for name, size in sizes.items()},
+        is_draining=bool(kind["draining"]),
+        is_pilot=bool(kind["pilot"]),
+        stands_empty=bool(kind["empty"]),
+    )
+
+
+def its_side_of_a_match(ad: Ad, is_draining: bool) -> str:
+    """A slot that its owner is using advertises Requirements = false for the time being."""
+    requirements = "" if is_draining else classads.raw_string(ad, "unparse(Requirements)").lower()
+    tests = ["Requirements"] if requirements not in ("", "false") else []
+    parts = ["WithinResourceLimits"] if is_draining else ["Start", "WithinResourceLimits"]
+    tests += [name for name in parts if name in ad and name.lower() not in requirements]
+    return " && ".join(tests) or "true"

@@ -4,15 +4,15 @@ from autorelease.core.caps import NO_SLOT, policy_cap, within_caps
 from autorelease.core.decision import Cap, Change, Decision, Reason
 from autorelease.core.job import VANILLA, Job, Record, SlotEvidence
 from autorelease.core.policy import Policy, Rule
-from autorelease.core.probe import Probe, Site
-from autorelease.units import round_down, round_up, size
+from autorelease.core.probe import Context, Probe, Site
+from autorelease.units import duration, round_down, round_up, size
 
 Refusal = tuple[Reason, str]  # and the same in words
 
 EFFECTS = {
-    Reason.WOULD_BE_REMOVED: "a periodic expression would remove it at {}",
-    Reason.WOULD_BE_HELD: "a periodic expression would hold it again at {}",
-    Reason.CANNOT_FORESEE: "a periodic expression that cannot be evaluated here might remove or hold it at {}",
+    Reason.WOULD_BE_REMOVED: "would remove it",
+    Reason.WOULD_BE_HELD: "would hold it again",
+    Reason.CANNOT_FORESEE: "cannot be evaluated here, and might remove or hold it",
 }
 
 
@@ -40,29 +40,40 @@ def not_ours(job: Job, probe: Probe, rule: Rule) -> Refusal | None:
     return None
 
 
-def approve(draft: Decision, probe: Probe, site: Site) -> Decision:
-    """Give a draft its change, within every cap, or the reason why there can be none."""
+def approve(draft: Decision, probe: Probe, site: Site, still_wanted_mb: int = 0) -> Decision:
+    """Give a draft of a raise its change, within every cap, or the reason why there can be none."""
     if site.problem:
         return draft.instead(Reason.SITE_UNKNOWN, "the schedd's settings could not be read")
-    capped = within_caps(draft, probe, policy_cap(draft.job, draft.rule))
-    if capped is None:
+    sizing = within_caps(draft, probe, site, policy_cap(draft.job, draft.rule))
+    if not (sizing and sizing.cap):
         return draft.instead(Reason.SLOTS_UNKNOWN, "the collector did not answer")
-    cap, basis = capped
-    draft = draft._replace(sizing=draft.sizing._replace(cap=cap, basis=basis))
-    if cap.mb < draft.sizing.least_mb:
+    draft, cap = draft._replace(sizing=sizing), sizing.cap
+    if cap.mb < sizing.least_mb:
         return draft.instead(cap.reason, why_no_room(draft, cap))
 
-    new_mb = min(draft.sizing.wanted_mb, cap.mb)
-    record = record_for(draft, new_mb, cap)
-    if effect := probe.periodic_effect(record):
-        return draft.instead(effect, EFFECTS[effect].format(size(new_mb)))
-    change = Change(record, new_mb, release_reason(draft, new_mb))
+    new_mb = min(sizing.wanted_mb, cap.mb)
     if new_mb == draft.job.request_mb:
-        why = f"{draft.why}; its request is already that large"
-        return draft._replace(reason=Reason.ALREADY_RAISED, why=why, change=change)
-    if new_mb < draft.sizing.wanted_mb:
-        return draft._replace(why=f"{draft.why}, capped at {size(new_mb)} by {cap.name}", change=change)
-    return draft._replace(change=change)
+        draft = draft._replace(reason=Reason.ALREADY_RAISED, why=f"{draft.why}; its request is already that large")
+    elif new_mb < sizing.wanted_mb:
+        draft = draft._replace(why=f"{draft.why}, capped at {size(new_mb)} by {cap.name}")
+    return with_change(draft, record_for(draft, new_mb, cap, max(sizing.allowed_mb, still_wanted_mb)), probe)
+
+
+def with_change(draft: Decision, record: Record, probe: Probe) -> Decision:
+    """Give a draft this record and its request, unless a periodic expression would then remove or hold the job."""
+    job, new_mb = draft.job, record.to_mb
+    if effect := probe.periodic_effect(record, draft.kill.base_mb if draft.kill else 0):
+        when = "before it got as far as last time" if effect.in_the_rerun else f"at {size(new_mb)}"
+        why = f"{effect.whose} {EFFECTS[effect.reason]} {when}"
+        return draft.instead(effect.reason, why)._replace(culprit=effect.expression)
+    if draft.kill:
+        reason = f"autorelease: {job.resource.request} is now {new_mb} MB, {which_retry(job, draft.rule)}"
+        return draft._replace(change=Change(record, new_mb, reason))
+    # Whether a pass dies before or after it sets the request, this shows the next pass that the request is ours.
+    last_mb = job.request_mb if job.still_as_raised else 0
+    wanted_mb = max(record.wanted_mb, job.record.wanted_mb if last_mb else 0)
+    intent = record._replace(to_mb=last_mb, next_mb=new_mb, wanted_mb=wanted_mb, no_slot_since=job.no_slot_since)
+    return draft._replace(change=Change(record, new_mb, intent=intent))
 
 
 def why_no_room(draft: Decision, cap: Cap) -> str:
@@ -81,26 +92,18 @@ def why_no_room(draft: Decision, cap: Cap) -> str:
     return f"it used as much as {cap.name}, {size(cap.mb)}"
 
 
-def record_for(draft: Decision, new_mb: int, cap: Cap) -> Record:
-    job, kill, last = draft.job, draft.kill, draft.job.record
-    slot_mb = cap.mb if cap.reason == Reason.LARGEST_SLOT else 0
-    basis = draft.sizing.basis
+def record_for(draft: Decision, new_mb: int, cap: Cap, wanted_mb: int) -> Record:
+    job, kill, last, basis = draft.job, draft.kill, draft.job.record, draft.sizing.basis
     if new_mb == job.request_mb:  # whoever set it earlier chose it
-        basis = last.basis if last.to_mb == new_mb else SlotEvidence.NOT_OURS
+        basis, wanted_mb = (last.basis, last.wanted_mb) if job.still_as_raised else (SlotEvidence.NOT_OURS, 0)
     if kill:
         from_mb, retry = round_down(kill.limit_mb), job.this_retry - job.native_retries
-        return Record(
-            hold=job.num_holds,
-            retry=retry,
-            first_mb=last.first_mb or from_mb,
-            from_mb=from_mb,
-            to_mb=new_mb,
-            slot_mb=slot_mb,
-            basis=basis,
-        )
-    # A change to an idle job answers no hold and costs no retry. `first_mb` is as far as it may be taken back.
-    first_mb = last.first_mb if last.retry or job.still_as_raised else round_up(job.request_mb)
-    return last._replace(first_mb=first_mb, to_mb=new_mb, slot_mb=slot_mb, basis=basis, gave_up=-1)
+        record = Record(hold=job.num_holds, retry=retry, first_mb=last.first_mb or from_mb, from_mb=from_mb)
+    else:  # a change to an idle job answers no hold and costs no retry. `first_mb` is as far as it may be taken back.
+        first_mb = last.first_mb if last.retry or job.still_as_raised else round_up(job.request_mb)
+        record = last.without_notes()._replace(first_mb=first_mb)
+    slot_mb = cap.mb if cap.reason == Reason.LARGEST_SLOT else 0
+    return record._replace(to_mb=new_mb, slot_mb=slot_mb, basis=basis, wanted_mb=wanted_mb if wanted_mb > new_mb else 0)
 
 
 def which_retry(job: Job, rule: Rule) -> str:
@@ -109,31 +112,38 @@ def which_retry(job: Job, rule: Rule) -> str:
     return f"retry {job.this_retry} of {rule.max_retries}"
 
 
-def release_reason(draft: Decision, new_mb: int) -> str | None:
-    if draft.kill is None:
-        return None
-    job = draft.job
-    return f"autorelease: {job.resource.request} is now {new_mb} MB, {which_retry(job, draft.rule)}"
+def has_waited_enough(job: Job, rule: Rule, now: float) -> bool:
+    """Whether it has had no slot for slot_patience. Release 0.2.0 gave up without noting a time."""
+    if job.was_given_up and not job.record.no_slot_since:
+        return True
+    return max(0, now - (job.no_slot_since or now)) >= rule.slot_patience_s
 
 
-def record_giving_up(decision: Decision, probe: Probe) -> Decision:
-    """If the job needs a person, have its record say so, so that they are told once for each hold."""
+def record_giving_up(decision: Decision, probe: Probe, context: Context) -> Decision:
+    """If the job needs a person, have its record say so. If only slots stop it, first note the time, and wait."""
     if not decision.needs_a_person:
         return decision
     job, cap = decision.job, decision.sizing.cap
-    slot_mb = cap.mb if cap and cap.reason == Reason.LARGEST_SLOT else job.record.slot_mb
-    note = job.record._replace(gave_up=job.num_holds, slot_mb=slot_mb)
+    note = job.record._replace(gave_up=job.num_holds)
+    if cap and cap.reason == Reason.LARGEST_SLOT:
+        note = note._replace(slot_mb=cap.mb)
+    if decision.reason == Reason.LARGEST_SLOT and not decision.was_announced:
+        note = note._replace(no_slot_since=job.no_slot_since or max(int(context.now), job.since))
+        if not has_waited_enough(job, decision.rule, context.now):
+            why = f"{decision.why}; machines get {duration(decision.rule.slot_patience_s)} to appear"
+            decision, note = decision._replace(is_patient=True, why=why), note._replace(gave_up=-1)
     if note == job.record:
         return decision
-    return decision._replace(change=Change(note), by_hand_mb=size_by_hand(decision, probe))
+    return decision._replace(change=Change(note), by_hand_mb=size_by_hand(decision, probe, context.site))
 
 
-def size_by_hand(decision: Decision, probe: Probe) -> int:
+def size_by_hand(decision: Decision, probe: Probe, site: Site) -> int:
     """What a person who overrules the policy could request: enough to help, able to run, and safe. Else 0."""
     if not decision.kill or not decision.sizing.wanted_mb:
         return 0
     unlimited = Cap(decision.sizing.wanted_mb, "", Reason.MAX_MEMORY)
-    cap, _ = within_caps(decision, probe, unlimited) or (unlimited, None)
-    if cap.mb < decision.sizing.least_mb or probe.periodic_effect(decision.job.record._replace(to_mb=cap.mb)):
+    sizing = within_caps(decision, probe, site, unlimited)
+    mb = sizing.cap.mb if sizing and sizing.cap else unlimited.mb
+    if mb < decision.sizing.least_mb:
         return 0
-    return cap.mb
+    return 0 if probe.periodic_effect(decision.job.record._replace(to_mb=mb), decision.kill.base_mb) else mb

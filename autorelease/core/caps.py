@@ -1,9 +1,9 @@
 """The most that a job may ask for: by the policy, its owner, the site and the slots."""
 
-from autorelease.core.decision import Cap, Decision, Reason
+from autorelease.core.decision import Cap, Decision, Reason, Sizing
 from autorelease.core.job import Job, SlotEvidence
 from autorelease.core.policy import Rule
-from autorelease.core.probe import Probe, SlotFit
+from autorelease.core.probe import Probe, Site, SlotFit
 
 LARGEST_SLOT = "the largest slot that it matches"
 NO_SLOT = "no slot that is large enough will take it"
@@ -28,15 +28,6 @@ def submit_cap(probe: Probe, had_mb: int, wanted_mb: int) -> Cap | None:
     return Cap(0, name, Reason.CANNOT_FORESEE) if limit.mb is None else Cap(limit.mb, name, Reason.MAX_MEMORY)
 
 
-def slot_fit(job: Job, probe: Probe, rule: Rule, had_mb: int, wanted_mb: int) -> SlotFit | None:
-    """None if the collector did not answer."""
-    if not rule.check_slots:
-        return SlotFit(wanted_mb, SlotEvidence.CHECKED)
-    if job.flocked:  # this pool's slots say nothing about that one's
-        return SlotFit(0, SlotEvidence.ELSEWHERE)
-    return probe.fit(had_mb, wanted_mb)
-
-
 def slot_cap(job: Job, fit: SlotFit, had_mb: int, wanted_mb: int) -> Cap | None:
     """None if the slots are no limit to this raise.
 
@@ -44,7 +35,7 @@ def slot_cap(job: Job, fit: SlotFit, had_mb: int, wanted_mb: int) -> Cap | None:
     machines are out of sight, the size in its record stands in for them.
     """
     if fit.basis != SlotEvidence.CHECKED:
-        remembered = 0 < job.record.slot_mb <= wanted_mb and not job.flocked
+        remembered = 0 < job.record.slot_mb <= wanted_mb
         return Cap(job.record.slot_mb, LARGEST_SLOT, Reason.LARGEST_SLOT) if remembered else None
     if fit.mb < had_mb:
         return Cap(had_mb, NO_SLOT, Reason.LARGEST_SLOT)
@@ -53,18 +44,28 @@ def slot_cap(job: Job, fit: SlotFit, had_mb: int, wanted_mb: int) -> Cap | None:
     return None
 
 
-def within_caps(draft: Decision, probe: Probe, cap: Cap) -> tuple[Cap, SlotEvidence] | None:
-    """The lowest of `cap`, the site's and the slots', and whether the slots were seen. None if they cannot be read."""
-    job, had_mb = draft.job, size_it_ran_with(draft)
-    if cap.mb >= draft.sizing.least_mb:
-        cap = submit_cap(probe, min(had_mb, job.request_mb or had_mb), min(draft.sizing.wanted_mb, cap.mb)) or cap
-    if cap.mb < draft.sizing.least_mb:
-        return cap, SlotEvidence.CHECKED
-    wanted_mb = min(draft.sizing.wanted_mb, cap.mb)
-    fit = slot_fit(job, probe, draft.rule, had_mb, wanted_mb)
-    if fit is None:
-        return None
-    return slot_cap(job, fit, had_mb, wanted_mb) or cap, fit.basis
+def within_caps(draft: Decision, probe: Probe, site: Site, cap: Cap) -> Sizing | None:
+    """The draft's sizing, with the lowest of `cap`, the site's and the slots'. None if the slots cannot be read."""
+    job, sizing, had_mb = draft.job, draft.sizing, size_it_ran_with(draft)
+    if cap.mb >= sizing.least_mb:
+        cap = submit_cap(probe, min(had_mb, job.request_mb or had_mb), min(sizing.wanted_mb, cap.mb)) or cap
+    allowed_mb = min(sizing.wanted_mb, cap.mb)
+    if cap.mb < sizing.least_mb or not site.shows_slots_for(job, draft.rule):
+        return sizing._replace(cap=cap, allowed_mb=allowed_mb, basis=SlotEvidence.UNCHECKED)
+    fit = probe.fit(had_mb, allowed_mb)
+    return within_slots(draft, fit, sizing._replace(cap=cap, allowed_mb=allowed_mb)) if fit else None
+
+
+def within_slots(draft: Decision, fit: SlotFit, sizing: Sizing) -> Sizing:
+    cap = slot_cap(draft.job, fit, size_it_ran_with(draft), sizing.allowed_mb)
+    if cap and cap.mb < sizing.least_mb and would_wait_in_vain(draft, fit):
+        return sizing._replace(basis=SlotEvidence.ELSEWHERE)
+    return sizing._replace(cap=cap or sizing.cap, basis=fit.basis)
+
+
+def would_wait_in_vain(draft: Decision, fit: SlotFit) -> bool:
+    """Pilots are started for idle jobs, so none comes for a held one."""
+    return draft.kill is not None and (fit.has_pilots or draft.job.ran_on_a_pilot)
 
 
 def size_it_ran_with(draft: Decision) -> int:

@@ -14,7 +14,9 @@ class Reason(StrEnum):
     RETRY = auto()
     ALREADY_RAISED = auto()
     SIBLINGS = auto()
+    RESTORED = auto()
     TAKEN_BACK = auto()
+    HAS_A_SLOT = auto()
     LARGEST_SLOT = auto()
     MAX_RELEASES = auto()
     OUT_OF_TIME = auto()
@@ -42,10 +44,11 @@ class Reason(StrEnum):
     CANNOT_FORESEE = auto()
 
 
-RAISES = frozenset({Reason.RETRY, Reason.ALREADY_RAISED, Reason.SIBLINGS})
+RAISES = frozenset({Reason.RETRY, Reason.ALREADY_RAISED, Reason.SIBLINGS, Reason.RESTORED})
 # A later pass may find otherwise, with nobody's help.
 TRANSIENT = frozenset({
     Reason.MAX_RELEASES, Reason.OUT_OF_TIME, Reason.SLOTS_UNKNOWN, Reason.SITE_UNKNOWN, Reason.CHANGED,
+    Reason.HAS_A_SLOT,
 })  # fmt: skip
 # Every later pass tries again, and fails again until an admin steps in.
 FAILURES = frozenset({Reason.REFUSED, Reason.INTERNAL_ERROR})
@@ -77,6 +80,7 @@ class Sizing(NamedTuple):
     least_mb: int = 0  # anything smaller would be of no use to the job
     evidence: str = ""  # what its siblings have shown, if that gave `grown_mb`
     cap: Cap | None = None
+    allowed_mb: int = 0  # what it would get but for the slots
     basis: SlotEvidence = SlotEvidence.CHECKED
 
 
@@ -86,6 +90,7 @@ class Change(NamedTuple):
     record: Record
     request_mb: int | None = None  # None to write the record alone
     release_reason: str | None = None  # what the owner reads in the job's log; None not to release
+    intent: Record | None = None  # for an idle job, the record that goes before its request
 
 
 class Decision(NamedTuple):
@@ -98,6 +103,9 @@ class Decision(NamedTuple):
     change: Change | None = None  # None if the job is not to be touched
     by_hand_mb: int = 0  # a request that a person could safely set; worked out only for those who are told
     notify_user: str = ""  # likewise
+    has_no_slot: bool = False  # it is idle, and no slot can take it
+    is_patient: bool = False  # it has no slot, but has not been without one for slot_patience
+    culprit: str = ""  # the periodic expression that stops it
     other_resource: "Decision | None" = None  # a raise of its other resource, to be written first
 
     @property
@@ -110,19 +118,30 @@ class Decision(NamedTuple):
 
     @property
     def needs_a_person(self) -> bool:
-        return self.reason in NEEDS_A_PERSON
+        return self.reason in NEEDS_A_PERSON and not self.is_patient
 
     @property
     def gives_up(self) -> bool:
         """Whether this is the pass that first notes, for this hold, that the job needs a person."""
-        return self.needs_a_person and self.change is not None and not self.job.was_given_up
+        return self.needs_a_person and self.change is not None and not self.was_announced
+
+    @property
+    def was_announced(self) -> bool:
+        """A note from before the job last ran is about another time that it was stranded."""
+        is_stale = self.job.record.no_slot_since != self.job.no_slot_since and self.job.status != HELD
+        return self.job.was_given_up and not is_stale
+
+    @property
+    def begins_to_wait(self) -> bool:
+        """Whether this is the pass that first notes that the job has no slot."""
+        return bool(self.change and self.change.record.no_slot_since and not self.job.no_slot_since)
 
     @property
     def is_stuck(self) -> bool:
         """Whether the job cannot run until someone does something."""
-        if self.new_mb or self.reason in TRANSIENT or self.reason == Reason.OWN_RECIPE:
+        if self.new_mb or self.is_patient or self.reason in TRANSIENT or self.reason == Reason.OWN_RECIPE:
             return False
-        return self.job.status == HELD or not self.sizing.evidence  # one that was to follow its siblings can still run
+        return self.job.status == HELD or self.has_no_slot  # any other idle job can still run as it is
 
     def instead(self, reason: Reason, why: str) -> "Decision":
         """The same job and sizing, with nothing to write."""

@@ -1,84 +1,61 @@
-"""What to do about an idle job: mend a raise of ours that no slot can take, or size it from its siblings."""
+"""What to do about an idle job: follow a raise of ours as the slots change, or size it from its siblings."""
 
-from autorelease.core.approval import approve, not_ours, record_giving_up, rule_for
-from autorelease.core.caps import slot_fit
+from collections.abc import Sequence
+
+from autorelease.core.approval import approve, not_ours, rule_for, with_change
 from autorelease.core.decision import Decision, Reason, Sizing
-from autorelease.core.holds import BY_REQUEST, find_kill
-from autorelease.core.job import IDLE, Job, SlotEvidence
-from autorelease.core.policy import Policy, Rule
-from autorelease.core.probe import Context, Probe, SiblingSizes, Site, SlotFit
+from autorelease.core.job import Job, SlotEvidence
+from autorelease.core.policy import Rule
+from autorelease.core.probe import Context, Probe, SiblingSizes, Site, View
 from autorelease.core.resource import MEMORY
-from autorelease.units import MINUTE, STEP_MB, round_up, size
+from autorelease.core.slots_over_time import follow_slots
+from autorelease.units import round_up
 
-# A pool of glideins starts a large machine only once a job waits for one.
-TIME_TO_APPEAR = 15 * MINUTE
 WORTH_LOWERING = 1.05  # or an estimate that wavers would rewrite thousands of jobs at every pass
 
 
-def decide_idle(job: Job, probe: Probe, context: Context) -> Decision | None:
+def decide_idle(views: Sequence[View], context: Context) -> Decision | None:
     """None if there is nothing to do, and nothing to tell."""
-    if job.status != IDLE or not job.request_mb:
-        return None
-    rule = rule_for(probe, context.policy)
-    if not rule.raises(job.resource) or not_ours(job, probe, rule):
-        return None
-    if lowered := lower_unmatchable(job, probe, rule, context):
-        return lowered
-    if context.siblings and rule.raise_siblings and job.resource == MEMORY:
-        return size_from_siblings(job, probe, rule, context.site, context.siblings)
+    rule = rule_for(views[0][1], context.policy)
+    ours = [(job, probe) for job, probe in views if may_be_changed(job, probe, rule)]
+    raised = [(job, probe) for job, probe in ours if is_ours_to_follow(job, rule, context.site)]
+    if raised and (decision := follow_slots(raised, rule, context)):
+        return decision
+    if ours and context.siblings:
+        return size_from_siblings(*ours[0], rule, context.site, context.siblings)
     return None
 
 
-def lower_unmatchable(job: Job, probe: Probe, rule: Rule, context: Context) -> Decision | None:
-    """Lower a raise of ours that no slot in sight can take, or else give up on the job."""
-    if not job.still_as_raised or job.flocked:
-        return None
-    least_mb = least_to_take_back_to(job, context.policy)
-    fit = slot_fit(job, probe, rule, min(least_mb - 1, job.request_mb), job.request_mb)
-    if fit is None or may_yet_match(job, fit, context.now):
-        return None
-    why = f"idle, and no slot in sight can take its {size(job.request_mb)}"
-    draft = Decision(job, rule, None, Reason.TAKEN_BACK, why, Sizing(wanted_mb=job.request_mb, least_mb=least_mb))
-    if job.record.basis != SlotEvidence.NOT_OURS and fit.mb >= least_mb:
-        lowered = approve(draft, probe, context.site)
-        if lowered.change or lowered.reason == Reason.SITE_UNKNOWN:
-            return lowered
-    return record_giving_up(draft.instead(Reason.LARGEST_SLOT, why), probe)
+def may_be_changed(job: Job, probe: Probe, rule: Rule) -> bool:
+    return job.request_mb > 0 and rule.raises(job.resource) and not not_ours(job, probe, rule)
 
 
-def may_yet_match(job: Job, fit: SlotFit, now: float) -> bool:
-    if fit.basis == SlotEvidence.NO_SLOTS or fit.mb >= job.request_mb:
-        return True
-    return fit.basis == job.record.basis == SlotEvidence.ELSEWHERE and now - job.since < TIME_TO_APPEAR
-
-
-def least_to_take_back_to(job: Job, policy: Policy) -> int:
-    """Never below the owner's first request, and never to a size that has killed it."""
-    if not job.record.retry:
-        return job.record.first_mb
-    kill = find_kill(job, policy.memory_holds)
-    above_its_kill_mb = max(kill.base_mb + 1, kill.judged_at_mb) if kill else 0
-    if kill and kill.source != BY_REQUEST and kill.limit_mb >= job.record.from_mb:
-        return above_its_kill_mb
-    return max(above_its_kill_mb, job.record.from_mb + STEP_MB)  # all we have is the record's rounded figure
+def is_ours_to_follow(job: Job, rule: Rule, site: Site) -> bool:
+    """A raise that did without the slots is not judged by them later, whichever copy made it."""
+    does_without = job.record.basis == SlotEvidence.UNCHECKED or not site.shows_slots_for(job, rule)
+    return job.still_as_raised and not does_without
 
 
 def size_from_siblings(job: Job, probe: Probe, rule: Rule, site: Site, siblings: SiblingSizes) -> Decision | None:
     best_mb, evidence = siblings.for_idle(job, rule)
-    if not best_mb or probe.has_recipe():
+    if not best_mb or not may_follow_siblings(job, probe, rule, site):
         return None
-    if job.request_mb == 1 and probe.matches('unparse(RequestMemory) == "1"'):
-        return None  # it gets the machine's default, which may be more
-    lower_mb = max(best_mb, job.record.first_mb)
-    if best_mb > round_up(job.request_mb):
-        reason, wanted_mb, least_mb = Reason.SIBLINGS, best_mb, job.request_mb + 1
+    lower_mb, why = max(best_mb, job.record.first_mb), f"idle; {evidence}"
+    if best_mb > round_up(job.request_mb) and not (job.still_as_raised and best_mb <= job.record.wanted_mb):
+        sizing = Sizing(grown_mb=best_mb, wanted_mb=best_mb, least_mb=job.request_mb + 1, evidence=evidence)
+        decision = approve(Decision(job, rule, None, Reason.SIBLINGS, why, sizing), probe, site)
     elif is_our_guess(job) and job.request_mb > WORTH_LOWERING * lower_mb:
-        reason, wanted_mb, least_mb = Reason.TAKEN_BACK, lower_mb, job.record.first_mb
+        draft = Decision(job, rule, None, Reason.TAKEN_BACK, why, Sizing(lower_mb, lower_mb, evidence=evidence))
+        decision = with_change(draft, job.record.without_notes()._replace(to_mb=lower_mb, wanted_mb=0), probe)
     else:
         return None
-    sizing = Sizing(grown_mb=wanted_mb, wanted_mb=wanted_mb, least_mb=least_mb, evidence=evidence)
-    decision = approve(Decision(job, rule, None, reason, f"idle; {evidence}", sizing), probe, site)
     return decision if decision.change else None
+
+
+def may_follow_siblings(job: Job, probe: Probe, rule: Rule, site: Site) -> bool:
+    if job.resource != MEMORY or not rule.raise_siblings or site.problem or probe.has_recipe():
+        return False
+    return not (job.request_mb == 1 and probe.matches('unparse(RequestMemory) == "1"'))  # the machine's default
 
 
 def is_our_guess(job: Job) -> bool:

@@ -14,7 +14,8 @@ class SlotEvidence(StrEnum):
     """What the request in a record rests on. Only a request that autorelease chose may be taken back."""
 
     NOT_OURS = ""  # someone else chose it
-    CHECKED = "checked"  # a slot could take it, or the policy does without slots
+    CHECKED = "checked"  # a slot could take it
+    UNCHECKED = "unchecked"  # the policy does without slots, or the job runs in a pool that cannot be asked
     NO_SLOTS = "no_slots"  # the collector listed none
     ELSEWHERE = "elsewhere"  # the job had run on a machine that was out of sight
 
@@ -33,6 +34,12 @@ class Record(NamedTuple):
     slot_mb: int = 0  # the largest slot, once slots have capped or stopped the job
     basis: SlotEvidence = SlotEvidence.NOT_OURS
     gave_up: int = -1  # NumHolds of the hold for which a person was last called
+    wanted_mb: int = 0  # what the policy wanted, while slots keep the request below that
+    no_slot_since: int = 0  # when a pass first found no slot for the job
+    next_mb: int = 0  # the request that a pass is about to give the idle job
+
+    def without_notes(self) -> "Record":
+        return self._replace(gave_up=-1, no_slot_since=0, next_mb=0)
 
 
 class Group(NamedTuple):
@@ -66,6 +73,7 @@ class Job(NamedTuple):
     image_mb: int = 0  # ImageSize, which is sampled more often
     host: str = ""  # of its last run
     flocked: bool = False  # that run was in another pool
+    ran_on_a_pilot: bool = False
     has_shadow: bool = False  # that run has not yet been cleaned up
 
     num_holds: int = 0
@@ -80,6 +88,7 @@ class Job(NamedTuple):
     native_rungs: tuple[int, ...] = ()  # the sizes in its own retry_request_memory
     native_retries: int = 0  # raises that the site-native snippet has made
     record: Record = Record()
+    record_token: str = ""  # names the write that made its record
     newer_record: bool = False
 
     @property
@@ -109,6 +118,11 @@ class Job(NamedTuple):
     def was_given_up(self) -> bool:
         """Whether a pass has given up on it since its last hold. constraints.py has the same as ClassAd text."""
         return self.record.gave_up == self.num_holds
+
+    @property
+    def no_slot_since(self) -> int:
+        """The time in its record, unless the job has run or been released since then; else 0."""
+        return self.record.no_slot_since if self.record.no_slot_since >= self.since else 0
 
     @property
     def retries(self) -> int:

@@ -6,50 +6,64 @@ from autorelease.core.approval import Refusal, approve, not_ours, record_giving_
 from autorelease.core.decision import Decision, Reason
 from autorelease.core.holds import Kill, find_kill, outgrown_slot
 from autorelease.core.idle import decide_idle
-from autorelease.core.job import HELD, Job
+from autorelease.core.job import HELD, IDLE, Job
 from autorelease.core.policy import Rule
-from autorelease.core.probe import Context, Probe, Site
+from autorelease.core.probe import Context, Probe, Site, View
 from autorelease.core.resource import MEMORY
 from autorelease.core.sizing import has_a_retry_left, size_retry
 from autorelease.core.turns import in_turns
 from autorelease.units import MINUTE, duration, round_down, size
 
-View = tuple[Job, Probe]  # of one job, for one resource
+Killed = tuple[Job, Probe, Kill]
 
 
 def decide(views: Sequence[View], context: Context) -> Decision | None:
     """Decide about a job, given a view of it for each resource. None if there is nothing to do, or to say."""
+    status = views[0][0].status
+    if status != HELD:
+        return decide_idle(views, context) if status == IDLE else None
     for job, probe in views:
-        decision = None
-        if job.status != HELD:
-            decision = decide_idle(job, probe, context)
-        elif kill := find_kill(job, context.policy.memory_holds):
+        if kill := find_kill(job, context.policy.memory_holds):
             others = [view for view in views if view[0].resource != job.resource]
-            decision = decide_both(job, probe, kill, others, context)
-        if decision:
-            return decision
+            decision = decide_both((job, probe, kill), others, context) or decide_kill(job, probe, kill, context)
+            if decision:
+                return decision
     return None
 
 
-def decide_both(job: Job, probe: Probe, kill: Kill, others: list[View], context: Context) -> Decision | None:
-    """Raise the resource of the hold, and first any other that the job has outgrown too.
+def decide_both(held_for: Killed, others: list[View], context: Context) -> Decision | None:
+    """Raise the resource of the hold together with another that the job has outgrown too. None if that cannot be.
 
     A job over two limits gets one hold. Raised for that one alone, it would at once be held for the other. But if the
     other cannot be raised, the job is released all the same: many sites do not enforce that limit.
     """
-    for other_job, other_probe in others:
-        other_kill = find_kill(other_job, context.policy.memory_holds) or outgrown_slot(other_job)
-        other = other_kill and decide_kill(other_job, other_probe, other_kill, context)
-        if not (other and other.change and other.new_mb):
-            continue
-        with other_probe.requesting(other.new_mb):  # one slot must take both
-            decision = decide_kill(job, probe, kill, context)
-        if not (decision and decision.new_mb):
-            return decision
-        why = f"{decision.why}; it outgrew its {other_job.resource.name} too, which becomes {size(other.new_mb)}"
-        without_release = other._replace(change=other.change._replace(release_reason=None))
-        return decision._replace(why=why, other_resource=without_release)
-    return decide_kill(job, probe, kill, context)
+    for job, probe in others:
+        kill = find_kill(job, context.policy.memory_holds) or outgrown_slot(job)
+        other = kill and decide_kill(job, probe, kill, context)
+        if kill and other and other.new_mb:
+            return in_one_slot(held_for, (job, probe, kill), other, context)
+    return None
+
+
+def in_one_slot(held_for: Killed, outgrown: Killed, other: Decision, context: Context) -> Decision | None:
+    """One slot must take both. If none does with the other at its full raise, the other gets what is left."""
+    with outgrown[1].requesting(other.new_mb or 0):
+        decision = decide_kill(*held_for, context)
+    if decision and decision.reason == Reason.LARGEST_SLOT:
+        with outgrown[1].requesting(other.sizing.least_mb):
+            decision = decide_kill(*held_for, context)
+        if decision and decision.new_mb:
+            with held_for[1].requesting(decision.new_mb):
+                other = decide_kill(*outgrown, context) or other
+    return together(decision, other)
+
+
+def together(decision: Decision | None, other: Decision) -> Decision | None:
+    if not (decision and decision.new_mb and other.change and other.new_mb):
+        return decision
+    why = f"{decision.why}; it outgrew its {other.job.resource.name} too, which becomes {size(other.new_mb)}"
+    without_release = other._replace(change=other.change._replace(release_reason=None))
+    return decision._replace(why=why, other_resource=without_release)
 
 
 def decide_kill(job: Job, probe: Probe, kill: Kill, context: Context) -> Decision | None:
@@ -65,7 +79,7 @@ def decide_kill(job: Job, probe: Probe, kill: Kill, context: Context) -> Decisio
         or raise_is_pointless(job, kill, rule, site)
     )
     decision = draft.instead(*refusal) if refusal else approve(draft, probe, site)
-    return record_giving_up(decision, probe)
+    return record_giving_up(decision, probe, context)
 
 
 def draft_retry(job: Job, kill: Kill, rule: Rule, context: Context) -> Decision:

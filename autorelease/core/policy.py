@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from autorelease.core.resource import MEMORY, RESOURCES, Resource
-from autorelease.units import WEEK, printable
+from autorelease.units import MINUTE, WEEK, printable
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Rule:
     raise_disk: bool = False
     min_disk_mb: int = 1024
     max_disk_mb: int = 102400
+    slot_patience_s: float = 20 * MINUTE
 
     def raises(self, resource: Resource) -> bool:
         return resource == MEMORY or self.raise_disk

@@ -20,6 +20,11 @@ class Site:
     remove: tuple[str, ...] = ()
     submit_requirements: tuple[tuple[str, str], ...] = ()  # the name of each, and its expression
     has_user_maps: bool = False  # userMap() gives here what it gives in the schedd
+    flocks_to: tuple[str, ...] = ()  # the collectors of other pools
+
+    def shows_slots_for(self, job: Job, rule: Rule) -> bool:
+        """A job may flock to a pool of its owner's choice, which is never asked. Our slots say nothing about that."""
+        return rule.check_slots and (bool(self.flocks_to) or not job.flocked)
 
 
 class SlotFit(NamedTuple):
@@ -28,6 +33,18 @@ class SlotFit(NamedTuple):
     mb: int  # the most that it could request, up to what was wanted, and still match; 0 if nothing matches
     basis: SlotEvidence  # CHECKED if the machines that it runs on are in sight
     is_largest: bool = False  # no slot that it matches has more
+    judged_mb: int = 0  # the same as `mb`, without machines that are draining
+    stands_empty: bool = False  # the slot that gives `mb` is a whole machine, with no job on it
+    has_pilots: bool = False  # it asks for machines that come on demand
+
+
+class Effect(NamedTuple):
+    """What a periodic expression would do to a job."""
+
+    reason: Reason
+    whose: str  # such as "its periodic_remove"
+    expression: str
+    in_the_rerun: bool = False  # or else before the job has run again
 
 
 class Limit(NamedTuple):
@@ -60,8 +77,11 @@ class Probe(Protocol):
     def request_is_steady(self) -> bool:
         """Whether the schedd, asked again, will give its request the value that was read."""
 
-    def periodic_effect(self, record: Record) -> Reason | None:
-        """What periodic expressions would do to it, from this change until its next start."""
+    def periodic_effect(self, record: Record, killed_at_mb: int) -> Effect | None:
+        """What periodic expressions would do to it, from this change until it has got as far as when it was killed."""
+
+
+View = tuple[Job, Probe]  # of one job, for one resource
 
 
 class SiblingSizes(Protocol):

@@ -9,7 +9,7 @@ from autorelease.core.policy import MemoryHold, Policy, Rule
 from autorelease.core.runs import JobRuns, kills_of, last_kill, need_of, seconds_lost
 from autorelease.core.sizing import grow
 from autorelease.siblings.estimate import Estimate, Sibling, learn
-from autorelease.units import round_up, size
+from autorelease.units import LARGEST_MB, round_up, size
 
 
 class Try(NamedTuple):
@@ -44,10 +44,9 @@ def learn_from(group: Sequence[JobRuns], earlier: Sequence[JobRuns], policy: Pol
     """Both are newest first. `earlier` are the same owner's finished jobs of the same program."""
     holds = policy.memory_holds
     first_mb = min(had_at_first(runs, holds) for runs in group)
-    cap_mb = max(rule.max_memory_mb for rule in policy.enabled_rules)
     before = as_siblings(earlier, holds, now)
     siblings = as_siblings(group, holds, now, earlier_killed_run_s=mean_killed_run(before))
-    estimate = learn(siblings, before, max(first_mb, 1), cap_mb)
+    estimate = learn(siblings, before, max(first_mb, 1), LARGEST_MB)  # with no cap, every copy learns the same
     return GroupEstimate(estimate, earlier_tries([*earlier[::-1], *group[::-1]], holds))
 
 

@@ -109,6 +109,9 @@ HELD_JOBS = {
     "capped by a slot": (killed(), {"world": World(3000)}, "retry", 3000),
     "at the largest slot": (killed(), {"world": World(2048)}, "largest_slot", None),
     "refused by every slot": (killed(), {"world": World(9000, takes_it=False)}, "largest_slot", None),
+    "at the largest pilot": (killed(), {"world": World(2048, pilots=True)}, "retry", 4096),
+    "its pilots have gone": (killed(ran_on_a_pilot=True), {"world": World(9000, takes_it=False)}, "retry", 4096),
+    "capped by a draining machine": (killed(), {"world": World(3000, draining=True)}, "retry", 3000),
     "ran out of sight": (killed(), {"world": World(2047)}, "retry", 4096),
     "ran in another pool": (killed(flocked=True), {"world": World(3000)}, "retry", 4096),
     "its machine is rebooting": (killed(3000, record=Record(hold=0, retry=1, slot_mb=3000)), {}, "largest_slot", None),
@@ -146,7 +149,16 @@ RECORDS = {
     "capped": (
         killed(),
         World(3000),
-        Record(hold=1, retry=1, first_mb=2048, from_mb=2048, to_mb=3000, slot_mb=3000, basis=SlotEvidence.CHECKED),
+        Record(
+            hold=1,
+            retry=1,
+            first_mb=2048,
+            from_mb=2048,
+            to_mb=3000,
+            slot_mb=3000,
+            basis=SlotEvidence.CHECKED,
+            wanted_mb=4096,
+        ),
     ),
     "just the slot's size": (
         killed(),
@@ -163,7 +175,12 @@ RECORDS = {
         World(),
         Record(hold=1, retry=1, first_mb=2048, from_mb=2048, to_mb=5000, slot_mb=0, basis=SlotEvidence.NOT_OURS),
     ),
-    "given up": (killed(), World(2048), Record(slot_mb=2048, gave_up=1)),
+    "no slot": (killed(), World(2048), Record(slot_mb=2048, no_slot_since=NOW)),
+    "given up": (
+        killed(since=NOW - 1200, record=Record(no_slot_since=NOW - 1200)),
+        World(2048),
+        Record(slot_mb=2048, no_slot_since=NOW - 1200, gave_up=1),
+    ),
 }
 
 
@@ -188,38 +205,65 @@ def test_the_size_to_set_by_hand_can_run_and_is_safe():
     assert decide(killed(), World(effect=Reason.WOULD_BE_REMOVED), max_retries=0).by_hand_mb == 0
 
 
-def raised(basis=SlotEvidence.NO_SLOTS, **fields):
-    """Killed at 40,000 MB, raised to 64 GB, and released."""
-    record = Record(hold=1, retry=1, first_mb=39936, from_mb=39936, to_mb=65536, slot_mb=0, basis=basis)
-    return killed(40000, **{"status": IDLE, "request_mb": 65536, "record": record, **fields})
+def raised(basis=SlotEvidence.NO_SLOTS, waited=20 * 60, to_mb=65536, wanted_mb=0, **fields):
+    """Killed at 40,000 MB, raised to 64 GB, released an hour ago, and first found with no slot `waited` ago."""
+    record = Record(hold=1, retry=1, first_mb=39936, from_mb=39936, to_mb=to_mb, basis=basis, wanted_mb=wanted_mb)
+    record = record._replace(no_slot_since=0 if waited is None else NOW - waited)
+    return killed(40000, **{"status": IDLE, "request_mb": to_mb, "record": record, "since": NOW - 3600, **fields})
 
 
+CUT_SHORT = raised(waited=None, to_mb=48000, wanted_mb=65536)
 IDLE_JOBS = {
     "too large": (raised(), World(48000), "taken_back", 48000),
     "its machine has gone": (raised(SlotEvidence.CHECKED), World(48000), "taken_back", 48000),
-    "fits": (raised(), World(65536), None, None),
+    "at the first look": (raised(waited=None), World(48000), "waits", None),
+    "a second too early": (raised(waited=20 * 60 - 1), World(48000), "waits", None),
+    "it has run since the note": (raised(since=NOW - 60), World(48000), "waits", None),
+    "fits": (raised(waited=None), World(65536), None, None),
+    "fits again": (raised(), World(65536), "has_a_slot", None),
+    "a draining machine might take it": (raised(), World(65536, draining=True), None, None),
     "still no slots": (raised(), World(), None, None),
     "collector silent": (raised(), World(None), None, None),
     "edited since": (raised(request_mb=70000), World(48000), None, None),
     "started": (raised(status=RUNNING), World(48000), None, None),
     "opted out since": (raised(opted_out=True), World(48000), None, None),
-    "in another pool": (raised(flocked=True), World(48000), None, None),
+    "in a pool of its owner's choice": (raised(flocked=True), World(48000), None, None),
+    "raised by a policy that does without slots": (raised(SlotEvidence.UNCHECKED), World(48000), None, None),
     "a person's size": (raised(SlotEvidence.NOT_OURS), World(48000), "largest_slot", None),
     "only the size that killed it": (raised(), World(40000), "largest_slot", None),
     "just above that": (raised(), World(40001), "taken_back", 40001),
     "its limit is known only roughly": (raised(message="", provisioned_mb=0), World(40001), "largest_slot", None),
     "it used more than its limit": (raised(message=kernel_message(40000, 50000)), World(48000), "largest_slot", None),
     "lowering would remove it": (raised(), World(48000, effect=Reason.WOULD_BE_REMOVED), "largest_slot", None),
-    "a glidein may come": (raised(SlotEvidence.ELSEWHERE), World(8000), None, None),
-    "no glidein came": (raised(SlotEvidence.ELSEWHERE, since=NOW - 3600), World(8000), "largest_slot", None),
+    "a larger machine is back": (CUT_SHORT, World(90000), "restored", 65536),
+    "a somewhat larger one": (CUT_SHORT, World(50000), "restored", 50000),
+    "which is draining": (CUT_SHORT, World(90000, draining=True), None, None),
+    "a forged wish": (raised(to_mb=48000, wanted_mb=10**6), World(10**6), "restored", 65536),
+    "its machine stands empty": (raised(to_mb=48010), World(48010, empty=True), "taken_back", 48000),
+    "and does not tempt it back": (CUT_SHORT, World(48010, empty=True), None, None),
 }
 
 
-@pytest.mark.parametrize(("job", "world", "reason", "new_mb"), IDLE_JOBS.values(), ids=IDLE_JOBS)
-def test_our_own_raises_that_no_slot_can_take(job, world, reason, new_mb):
+@pytest.mark.parametrize(("job", "world", "outcome", "new_mb"), IDLE_JOBS.values(), ids=IDLE_JOBS)
+def test_our_own_raises_as_the_slots_change(job, world, outcome, new_mb):
     decision = decide(job, world)
-    assert ((decision.reason, decision.new_mb) if decision else (None, None)) == (reason, new_mb)
-    assert bool(decision and decision.gives_up) == (reason == "largest_slot")
+    if decision is None:
+        assert outcome is None
+    else:
+        assert ("waits" if decision.is_patient else decision.reason, decision.new_mb) == (outcome, new_mb)
+        assert decision.gives_up == (outcome == "largest_slot")
+
+
+def test_a_smaller_cap_lowers_nothing_and_only_limits_a_restoration():
+    assert decide(raised(), World(48000), max_memory_mb=44000).new_mb == 48000
+    assert decide(CUT_SHORT, World(90000), max_memory_mb=44000) is None
+    assert decide(CUT_SHORT, World(90000), max_memory_mb=50000).change.record.wanted_mb == 65536
+
+
+def test_what_an_earlier_release_gave_up_on_is_not_news_again():
+    for job in (raised(waited=None), killed(40000)):
+        decision = decide(job._replace(record=job.record._replace(gave_up=1)), World(40000))
+        assert (decision.needs_a_person, decision.gives_up) == (True, False)
 
 
 def test_owners_take_turns_and_each_ones_longest_held_job_goes_first():

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 from helpers import (
+    AT_ONCE,
     HELD,
     IDLE,
     ROOT,
@@ -50,7 +51,7 @@ def test_each_job_that_stops_for_good_gives_one_event_and_one_line_of_mail_whoev
     me, other = two_users(pool)
     rules = policy(
         pool,
-        mailing(pool) + 'min_memory = "128 MB"\n[[rule]]\nmatch = "Brief"\nmax_retries = 1\n'
+        mailing(pool) + AT_ONCE + 'min_memory = "128 MB"\n[[rule]]\nmatch = "Brief"\nmax_retries = 1\n'
         '[[rule]]\nmatch = "Capped"\nmax_memory = 256',
     )
     lines = pool.hog("900:1") + "request_memory = 128\n"

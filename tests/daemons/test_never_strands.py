@@ -2,6 +2,7 @@
 
 import pytest
 from helpers import (
+    AT_ONCE,
     HELD,
     IDLE,
     SMALL,
@@ -97,15 +98,16 @@ def test_a_blind_raise_is_brought_down_once_the_slots_are_seen(start):
     assert by_job(pool.autorelease("run", "--json")) == {}
     pool.condor("condor_qedit", edited, "RequestMemory", "60000")
     advertise(pool, ("ep", 48000))
-    assert "the next pass lowers it to 48000 MB" in prose(pool.autorelease("explain", ours))
+    rules = policy(pool, AT_ONCE)
+    assert "the next pass lowers it to 48000 MB" in prose(pool.autorelease("explain", ours, *rules))
 
-    done = pool.autorelease("run", "--json", "--log-format", "json")
+    done = pool.autorelease("run", "--json", "--log-format", "json", *rules)
 
     assert reasons(done) == {ours: "taken_back", theirs: "largest_slot", hopeless: "largest_slot"}
     assert states(pool) == {ours: (IDLE, 48000), edited: (IDLE, 60000), theirs: (IDLE, 65536), hopeless: (IDLE, 65536)}
     assert [event["new_request_mb"] for event in events(done, "job_lowered")] == [48000]
     assert [event["job"] for event in events(done, "job_given_up")] == [theirs, hopeless]
-    assert len(events(pool.autorelease("run", "--log-format", "json"))) == 1
+    assert len(events(pool.autorelease("run", "--log-format", "json", *rules))) == 1
     assert pool.jobs()[ours]["Autorelease"]["Retry"] == 1
 
 
@@ -116,7 +118,7 @@ def test_watch_ends_when_the_schedd_refuses_to_lower_a_stranded_job(start):
     advertise(pool, ("ep", 48000))
     pool.reconfigure("IMMUTABLE_JOB_ATTRS = RequestMemory")
 
-    done = pool.autorelease("watch", job, "--until-done", "--every", "0.1s", status=3)
+    done = pool.autorelease("watch", job, "--until-done", "--every", "0.1s", *policy(pool, AT_ONCE), status=3)
 
     assert "refused to set RequestMemory" in done.stderr
     assert states(pool) == {job: (IDLE, 65536)}

@@ -10,7 +10,7 @@ import time
 from collections import Counter
 
 import pytest
-from helpers import HELD, IDLE, ROOT, advertise, hold_again, policy, reasons, states, two_users
+from helpers import AT_ONCE, HELD, IDLE, ROOT, advertise, hold_again, policy, reasons, states, two_users
 
 from autorelease.core.resource import DISK, MEMORY, RESOURCES
 from testpool.pool import AUTORELEASE, become, held, wait
@@ -274,14 +274,14 @@ def test_each_write_that_is_refused_is_reported_as_refused(start, step):
     assert states(pool) == {own: (IDLE, 4096), theirs: (HELD, 4096 if step == RELEASE else 2048)}
 
 
-@pytest.mark.parametrize("step", [0, 1], ids=["the request", "the record"])
+@pytest.mark.parametrize("step", [0, 1], ids=["the record", "the request"])
 def test_taking_back_is_guarded_like_any_write(start, step):
     pool = start()
     cluster = pool.submit(held(40000) + "queue 3")
     edited, held_by_hand, plain = (f"{cluster}.{proc}" for proc in range(3))
     pool.autorelease("run")
     advertise(pool, ("ep", 48000))
-    agent = paused(pool, step)
+    agent = paused(pool, step, options=policy(pool, AT_ONCE))
     pool.condor("condor_qedit", edited, "RequestMemory", "60000")
     pool.condor("condor_hold", held_by_hand)
     before = pool.jobs("ProcId < 2")
@@ -290,6 +290,20 @@ def test_taking_back_is_guarded_like_any_write(start, step):
 
     assert pool.jobs("ProcId < 2") == before
     assert states(pool)[plain] == (IDLE, 48000)
+
+
+@pytest.mark.parametrize("step", range(3))
+def test_a_lowering_and_a_restoration_are_finished_wherever_the_pass_dies(start, step):
+    pool = start()
+    job, options = pool.submit_one(held(40000)), policy(pool, AT_ONCE)
+    pool.autorelease("run")
+    for slot_mb, request_mb in ((48000, 48000), (56000, 56000), (90000, 65536)):
+        advertise(pool, (f"ep{slot_mb}", slot_mb))
+        kill(paused(pool, step, options=options))
+        pool.autorelease("run", *options)
+        record = pool.jobs()[job]["Autorelease"]
+        assert (states(pool)[job], record["To"], record["Retry"]) == ((IDLE, request_mb), request_mb, 1)
+        assert "Next" not in record
 
 
 def test_only_one_copy_tells_that_a_job_was_given_up_on(pool):

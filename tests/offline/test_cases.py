@@ -45,10 +45,16 @@ FULL = {"RequestDisk": GB, "DiskProvisioned": GB, "DiskUsage": GB + 9000, "Memor
 OVER = {"ResidentSetSize_RAW": 2100 * 1024}
 LVM = {"HoldReasonSubCode": 104, "HoldReason": '"Job has exceeded allocated disk (8.00 GB)."', "RequestDisk": GB}
 SLOTS = [f"Memory = 9000\nDisk = {2 * GB}\n", f"Memory = 3000\nDisk = {9 * GB}\n"]
+SMALL_BUT_ROOMY = f"Memory = 2048\nDisk = {9 * GB}\n"
 BOTH = {
     "held for disk, over both": ({**DISK, **FULL, **OVER}, (), {"disk": 2176, "memory": 4224}),
     "held for memory, over both": (FULL, (), {"memory": 4096, "disk": 2176}),
     "one slot must take both": (FULL, SLOTS, {"memory": 3000, "disk": 2176}),
+    "only a smaller pair fits": (
+        FULL,
+        [f"Memory = 9000\nDisk = {1500 * 1024}\n", SMALL_BUT_ROOMY],
+        {"memory": 4096, "disk": 1500},
+    ),
     "the other is at its cap": ({**FULL, "AutoreleaseMaxDisk": GB}, (), {"memory": 4096}),
     "retries are counted apart": ({**DISK, **FULL, "Autorelease": "[Hold = 0; Retry = 4]"}, (), {"disk": 2176}),
     "a cap in quotes": ({**DISK, **FULL, "AutoreleaseMaxDisk": '"1500 MB"'}, (), {"disk": 1500}),

@@ -34,7 +34,7 @@ STORIES = {
     "removed by hand": (ended(JobStatus=3, RemoveReason='"via condor_rm"', **FULL), ["does not show that memory"]),
     "raisable for an hour": ({"EnteredCurrentStatus": int(time.time()) - 3600}, ["no agent seems to be running"]),
     "low usage": ({"ResidentSetSize_RAW": 99000}, ["a spike between two samples, or a host that was out of memory"]),
-    "a removal": ({"PeriodicRemove": "RequestMemory > 3000"}, ["Its periodic_remove is: RequestMemory > 3000"]),
+    "a removal": ({"PeriodicRemove": "RequestMemory > 3000"}, ["The expression to change is: RequestMemory > 3000"]),
     "a fixed heap": ({"Arguments": '"-Xmx2048m Main"'}, ["fix the heap at -Xmx2048m"]),
     "a line below the snippet": ({"MemLadder": "{1024, 2048}"}, ["a request_memory line below the snippet"]),
 }

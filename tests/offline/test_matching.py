@@ -26,6 +26,9 @@ KINDS = {
     "this owner's, and claimed": ('Start = Owner == "alice" && State == "Unclaimed"\nState = "Claimed"\n', {}, 9000),
     "someone at the keyboard": ("Start = KeyboardIdle > 900\nKeyboardIdle = 1\nRequirements = false\n", {}, 9000),
     "retiring": ("Start = time() < Retire\nRetire = 5\n", {}, 3000),
+    "START needs the negotiator": ("Start = SubmitterUserPrio < 5\n", {}, 9000),
+    "and refuses for a reason that we can see": ("Start = SubmitterUserPrio < 5 && RequestGPUs > 0\n", {}, 3000),
+    "defrag": ("Start = false\nDraining = true\n", {}, 9000),
     "too little disk": ("Start = true\nDisk = 5\n", {"RequestDisk": 9}, 3000),
     "rounds requests up": (
         "Start = true\nWithinResourceLimits = quantize(TARGET.RequestMemory, 128) <= Memory\n",
@@ -57,7 +60,6 @@ def test_kinds_of_slot(large, job, most_mb):
         ("Start = true\nDisk = 1", {"RequestDisk": 9, "Requirements": "TARGET.Disk >= RequestDisk"}, "checked"),
         ("Start = true", {"Requirements": 'TARGET.Site == "far"'}, "elsewhere"),
         ("Start = true\nMemory = 2000", {}, "elsewhere"),
-        ("Start = SubmitterUserPrio < 5", {}, "elsewhere"),
     ],
 )
 def test_whether_the_machines_that_it_runs_on_are_in_sight(slot, job, basis):

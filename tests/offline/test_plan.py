@@ -40,6 +40,12 @@ def quoting(text, code=26, **attrs):
 
 TIME_OR_MEMORY = "(JobStatus == 2 && time() - JobCurrentStartDate > {}) || MemoryUsage > 1.2 * RequestMemory"
 DELAYED = {"RequestMemory": "2048 * (1 + NumHolds)", "MemoryProvisioned": 2048, "EnteredCurrentStatus": NOW}
+RAN_3_HOURS = {
+    **dict.fromkeys(
+        ["RemoteWallClockTime", "LastRemoteWallClockTime", "RemoteUserCpu", "CumulativeRemoteUserCpu"], 10800
+    ),
+    "QDate": NOW - 11000,
+}
 NATIVE = {"TransformOnEvict": '"RequestDisk RequestMemory"', "MemoryProvisioned": 2048}
 ADS = {
     "a size in quotes": ({"RequestMemory": '"2GB"'}, "retry", 4096),
@@ -118,6 +124,26 @@ ADS = {
         4096,
     ),
     "a function's name in a string": ({"PeriodicRemove": 'Cmd =?= "run(1)"'}, "retry", 4096),
+    "a limit on all runs": ({**RAN_3_HOURS, "PeriodicRemove": "RemoteWallClockTime > 14400"}, "would_be_removed", None),
+    "the same, with a checkpoint": (
+        {**RAN_3_HOURS, "PeriodicRemove": "RemoteWallClockTime > 14400", "SuccessCheckpointExitCode": 85},
+        "retry",
+        4096,
+    ),
+    "a limit on all CPU time": (
+        {**RAN_3_HOURS, "PeriodicHold": "CumulativeRemoteUserCpu > 14400"},
+        "would_be_held",
+        None,
+    ),
+    "a limit since submission": ({**RAN_3_HOURS, "PeriodicRemove": "time() - QDate > 14400"}, "would_be_removed", None),
+    "a deadline": ({**RAN_3_HOURS, "PeriodicRemove": f"CurrentTime > {NOW + 60}"}, "would_be_removed", None),
+    "a limit on each run, nearly met": (
+        {**RAN_3_HOURS, "PeriodicRemove": "JobStatus == 2 && time() - JobCurrentStartDate > 10790"},
+        "retry",
+        4096,
+    ),
+    "a ceiling that rises": ({"PeriodicHold": "ResidentSetSize > 1024 * RequestMemory"}, "retry", 4096),
+    "a ceiling that does not": ({"PeriodicHold": "MemoryUsage > 2048", "MemoryUsage": 90}, "would_be_held", None),
     "a hold at the next start": (
         {"PeriodicHold": "JobStatus == 2 && NumJobStarts > 1", "NumJobStarts": 1},
         "would_be_held",

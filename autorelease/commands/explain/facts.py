@@ -38,14 +38,14 @@ def gather(any_probe: AdProbe, policy: Policy, planned: Decision | None, now: in
         decision = decide(views, Context(policy.with_values(raise_disk=True), probe.pool.site, now))
     runs = job_runs.read_runs(probe.ad, job)
     kill, largest_mb = last_kill(runs, policy.memory_holds), largest_slot_mb(probe, runs)
-    notes = list(pitfalls.periodic_expressions(planned.reason, probe.ad, probe.pool.site)) if planned else []
+    notes = [f"The expression to change is: {planned.culprit}"] if planned and planned.culprit else []
     if resource == MEMORY:
         notes += pitfalls.pitfalls(job, probe.ad, largest_mb, kill is not None)
     return Facts(
         runs=runs,
         kill=kill,
         rule=rule_for(probe, policy),
-        decision=decision._replace(by_hand_mb=size_by_hand(decision, probe)) if decision else None,
+        decision=decision._replace(by_hand_mb=size_by_hand(decision, probe, probe.pool.site)) if decision else None,
         largest_mb=largest_mb,
         remove_reason=classads.string(probe.ad, "RemoveReason"),
         was_requeued=was_requeued(probe, runs),

@@ -90,7 +90,7 @@ def later_steps(decision: Decision) -> list[str]:
         lines.append(f"{sizing.lifted_by} brings that to {size(sizing.wanted_mb)}")
     if sizing.cap and sizing.cap.mb:
         lines.append(f"the cap is {size(sizing.cap.mb)}: {sizing.cap.name}")
-    if decision.new_mb and sizing.basis != SlotEvidence.CHECKED:
+    if decision.new_mb and sizing.basis in (SlotEvidence.NO_SLOTS, SlotEvidence.ELSEWHERE):
         lines.append("its slots are not in sight, so the policy alone decides")
     return lines
 

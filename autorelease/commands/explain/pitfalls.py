@@ -5,11 +5,9 @@ from collections.abc import Iterator
 
 from autorelease.condor import classads
 from autorelease.condor.classads import Ad
-from autorelease.core.decision import Reason
 from autorelease.core.holds import LIMIT, USAGE, figure, low_sample_mb
 from autorelease.core.job import COMPLETED, IDLE, Job
-from autorelease.core.probe import Site
-from autorelease.units import printable, size
+from autorelease.units import size
 
 CE_DEFAULT_MB = 2000
 SLOT_SIZES = {"memory", "totalmemory", "totalslotmemory", "cpus", "totalcpus", "totalslotcpus"}
@@ -24,18 +22,6 @@ def pitfalls(job: Job, ad: Ad, largest_mb: int, was_killed: bool) -> list[str]:
     if was_killed and job.status != COMPLETED:
         notes += fixed_heap(ad)
     return notes
-
-
-def periodic_expressions(reason: Reason, ad: Ad, site: Site) -> Iterator[str]:
-    """Those that may be behind this reason to leave a job."""
-    for effect, kind, sites in (
-        (Reason.WOULD_BE_REMOVED, "Remove", site.remove),
-        (Reason.WOULD_BE_HELD, "Hold", site.hold),
-    ):
-        if reason in (effect, Reason.CANNOT_FORESEE):
-            if (own := classads.string(ad, f"unparse(Periodic{kind})")) not in ("", "false"):
-                yield f"Its periodic_{kind.lower()} is: {own}"
-            yield from (f"The site has a SYSTEM_PERIODIC_{kind.upper()}: {printable(text)}" for text in sites)
 
 
 def low_usage(job: Job) -> Iterator[str]:

@@ -122,6 +122,9 @@ class SavedQueue:
     def slots(self, constraint: str, names: list[str]) -> list[Ad]:
         return []
 
+    def slots_of_other_pools(self, constraint: str, names: list[str]) -> list[Ad]:
+        return []
+
     def history(self, constraint: str, names: list[str], limit: int, until: str | None = None) -> list[Ad]:
         """Finished jobs are in the file with the rest."""
         return []

@@ -24,6 +24,7 @@ from autorelease.units import divide_up, printable
 
 T = TypeVar("T")
 MOST_REMOTE_RECORDS = 25_000  # they come all at once, at about 4 KB each
+OTHER_POOL_SECONDS = 4
 STATUS_NAMES = {IDLE: "Idle", REMOVED: "Removed", COMPLETED: "Completed", HELD: "Held"}
 
 
@@ -177,3 +178,17 @@ class Schedd:
     def slots(self, constraint: str, names: list[str]) -> list[Ad]:
         kind = self.condor.AdType.Startd
         return self.connection.ask_collector(lambda collector: list(collector.query(kind, constraint, names)))
+
+    def slots_of_other_pools(self, constraint: str, names: list[str]) -> list[Ad]:
+        ads: list[Ad] = []
+        for pool in self.site().flocks_to:
+            caveat = f"The collector {printable(pool)}, to which jobs may flock, did not answer."
+            if caveat in self.caveats:
+                continue
+            try:
+                waiting = self.connection.doing(f"waiting on the collector {printable(pool)}")
+                with waiting, bindings.with_settings(self.condor, {"QUERY_TIMEOUT": str(OTHER_POOL_SECONDS)}):
+                    ads += self.condor.Collector(pool).query(self.condor.AdType.Startd, constraint, names)
+            except self.condor.HTCondorException:
+                self.caveats.append(caveat)
+        return ads
