@@ -6,7 +6,7 @@ from functools import partial
 from typing import Protocol
 
 from autorelease.agent.apply import apply
-from autorelease.agent.budget import Budget
+from autorelease.agent.time_budget import Budget
 from autorelease.agent.watch import Remaining, find_remaining
 from autorelease.condor.live.schedd import Schedd
 from autorelease.condor.reader import Reader
@@ -15,7 +15,7 @@ from autorelease.core.decision import Decision, Reason
 from autorelease.core.policy import Policy
 from autorelease.deadline import Timesheet, run_with_deadline
 from autorelease.errors import DEBUG, Bug, CannotWrite, CondorError, TimedOut
-from autorelease.summary import Summary, about_plan, about_selection, about_unseen_slots, summarize
+from autorelease.plan_summary import Summary, about_plan, about_selection, about_unseen_slots, summarize
 from autorelease.survey import Plan, Survey
 from autorelease.units import duration, plural
 

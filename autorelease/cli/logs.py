@@ -10,9 +10,9 @@ from typing import Any
 import structlog
 
 from autorelease.core.decision import Decision, Reason
-from autorelease.core.folding import exact_ids
 from autorelease.core.holds import host_of
-from autorelease.summary import Summary
+from autorelease.core.table_rows import exact_ids
+from autorelease.plan_summary import Summary
 from autorelease.survey import Plan
 from autorelease.units import printable
 

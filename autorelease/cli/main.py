@@ -22,7 +22,7 @@ from autorelease.cli.options import Setup, example
 from autorelease.condor.live.schedd import Schedd
 from autorelease.condor.selection import JOB_IDS, parse_word, resolve
 from autorelease.errors import DEBUG, BadInput, CondorError, UserError, as_user_error
-from autorelease.summary import heading
+from autorelease.plan_summary import heading
 from autorelease.units import parse_request, plural
 
 # Each command that only reads imports its own modules, which spares a quiet pass a tenth of its time.

@@ -5,11 +5,11 @@ import sys
 from collections import Counter
 
 from autorelease.cli import screen
-from autorelease.core import folding
+from autorelease.core import table_rows
 from autorelease.core.decision import Decision
 from autorelease.core.job import HELD
 from autorelease.core.resource import MEMORY, RESOURCES
-from autorelease.summary import ACTIONS_IN_ORDER, Summary
+from autorelease.plan_summary import ACTIONS_IN_ORDER, Summary
 from autorelease.units import plural
 
 COLUMNS = ("JOBS", "COUNT", "OWNER", "KILLED AT", "NEW", "ACTION", "WHY")
@@ -25,7 +25,7 @@ def print_json(summary: Summary) -> None:
 
 
 def print_table(summary: Summary) -> None:
-    rows = folding.fold(summary.decisions)
+    rows = table_rows.fold(summary.decisions)
     if rows:
         print(*screen.table([COLUMNS, *map(cells, rows)], COLUMNS.index("ACTION")), "", sep="\n")
     lines = [" ".join([*totals(summary.decisions), "Nothing was changed."])]
@@ -33,15 +33,23 @@ def print_table(summary: Summary) -> None:
         commonest_first = sorted(other_holds, key=lambda cause: (-other_holds[cause], cause))
         causes = ", ".join(f"{other_holds[cause]:,} {cause}" for cause in commonest_first)
         lines.append(f"{other_holds.total():,} held for other reasons: {causes}.")
-    if not all(map(folding.is_one_cluster, rows)):
+    if not all(map(table_rows.is_one_cluster, rows)):
         lines.append("A row that spans clusters shows its first job. Name an owner or a cluster to see more.")
     print(*map(screen.wrapped, [*lines, *summary.notes]), sep="\n")
 
 
 def cells(row: list[Decision]) -> tuple[str, ...]:
-    killed_at = folding.sizes(decision.kill.limit_mb for decision in row if decision.kill)
-    new = folding.sizes(decision.new_mb for decision in row)
-    return folding.ids(row), f"{len(row):,}", folding.owners(row), killed_at, new, row[0].action, folding.why(row)
+    killed_at = table_rows.sizes(decision.kill.limit_mb for decision in row if decision.kill)
+    new = table_rows.sizes(decision.new_mb for decision in row)
+    return (
+        table_rows.ids(row),
+        f"{len(row):,}",
+        table_rows.owners(row),
+        killed_at,
+        new,
+        row[0].action,
+        table_rows.why(row),
+    )
 
 
 def totals(decisions: list[Decision]) -> list[str]:

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from autorelease.cli import screen
 from autorelease.commands.report.figures import OverRequest, Report, Row, Totals
-from autorelease.commands.report.summaries import JobSummary
+from autorelease.commands.report.job_summaries import JobSummary
 from autorelease.errors import BadInput
 from autorelease.units import divide_up, parse_duration, plural, size
 

@@ -11,12 +11,12 @@ from autorelease.agent.watch import NEED_A_PERSON, Ending, Remaining
 from autorelease.cli import screen
 from autorelease.cli.logs import Log
 from autorelease.cli.options import Setup
-from autorelease.core import folding
+from autorelease.core import table_rows
 from autorelease.core.decision import FAILURES, TRANSIENT, Decision
 from autorelease.core.policy import Policy
 from autorelease.errors import BadInput
+from autorelease.plan_summary import Summary
 from autorelease.policy_file import reload_policy
-from autorelease.summary import Summary
 from autorelease.units import DAY, duration, plural
 
 VERBS = {"raise": "raised", "lower": "lowered", "wait": "waits", "leave": "stays held"}
@@ -55,7 +55,7 @@ class TerminalView:
     def show_changes(self, decisions: list[Decision]) -> set[object]:
         passing = TRANSIENT | FAILURES
         lasting = {(one.job.id, one.job.num_holds, one.why): one for one in decisions if one.reason not in passing}
-        for row in folding.fold([decision for key, decision in lasting.items() if key not in self.said]):
+        for row in table_rows.fold([decision for key, decision in lasting.items() if key not in self.said]):
             self.raises += len(row) if row[0].action == "raise" else 0
             self.say(line_for(row), row[0].action)
         return set(lasting)
@@ -73,12 +73,12 @@ class TerminalView:
 
 def line_for(row: list[Decision]) -> str:
     first = row[0]
-    jobs = folding.ids(row) + (f" ({len(row):,} jobs)" if len(row) > 1 else "")
+    jobs = table_rows.ids(row) + (f" ({len(row):,} jobs)" if len(row) > 1 else "")
     change = ""
     if first.new_mb:
-        before = folding.sizes(one.kill.limit_mb if one.kill else one.job.request_mb for one in row)
-        change = f" from {before} to {folding.sizes(decision.new_mb for decision in row)}"
-    return f"{jobs} {VERBS[first.action]}{change}: {folding.why(row)}"
+        before = table_rows.sizes(one.kill.limit_mb if one.kill else one.job.request_mb for one in row)
+        change = f" from {before} to {table_rows.sizes(decision.new_mb for decision in row)}"
+    return f"{jobs} {VERBS[first.action]}{change}: {table_rows.why(row)}"
 
 
 class Watch:

@@ -13,7 +13,7 @@ from autorelease.core.plan import decide
 from autorelease.core.policy import Policy
 from autorelease.core.probe import Context
 from autorelease.core.resource import DISK, MEMORY
-from autorelease.summary import Summary, about_plan, about_selection, about_unseen_slots, summarize
+from autorelease.plan_summary import Summary, about_plan, about_selection, about_unseen_slots, summarize
 from autorelease.survey import Survey
 from autorelease.units import plural, printable
 

@@ -2,7 +2,7 @@
 
 Its values need care. Undefined is a truthy int equal to 2, Error equals 1, and reading a string that is not UTF-8
 raises. The functions here hand out plain Python values. What an owner wrote can also crash or stall the library,
-so jobs are evaluated only under contain.py.
+so jobs are evaluated only under sandbox.py.
 
 HTCondor has two syntaxes, which differ in their backslashes. Configuration files, constraints and `condor_q -long`
 use the old one, and pass through `parse_old` or `from_old`. All other expression text here is in the new one.

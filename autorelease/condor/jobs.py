@@ -117,7 +117,7 @@ def read_state(ad: Ad, attribute: str, request_mb: int) -> dict[str, Any]:
 
 
 def identify(ad: Ad) -> Job:
-    """Which job this is, from what the schedd alone sets. It is safe outside contain.py, in a saved queue too."""
+    """Which job this is, from what the schedd alone sets. It is safe outside sandbox.py, in a saved queue too."""
     is_text = re.fullmatch(STRING, raw_string(ad, "unparse(Owner)"))
     owner = string(ad, "Owner") if is_text else ""
     return Job(integer(ad, "ClusterId"), integer(ad, "ProcId"), owner, integer(ad, "JobStatus"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from autorelease.core.approval import approve, not_ours, rule_for, with_change
+from autorelease.core.change_checks import approve, not_ours, rule_for, with_change
 from autorelease.core.decision import Decision, Reason, Sizing
 from autorelease.core.job import Job, SlotEvidence
 from autorelease.core.policy import Rule

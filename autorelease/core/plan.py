@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from autorelease.core.approval import Refusal, approve, not_ours, record_giving_up, rule_for, which_retry
+from autorelease.core.change_checks import Refusal, approve, not_ours, record_giving_up, rule_for, which_retry
 from autorelease.core.decision import Decision, Reason
 from autorelease.core.holds import Kill, find_kill, outgrown_slot
 from autorelease.core.idle import decide_idle
@@ -75,7 +75,7 @@ def decide_kill(job: Job, probe: Probe, kill: Kill, context: Context) -> Decisio
     refusal = (
         not_ours(job, probe, rule)
         or left_to_others(job, probe, kill, rule, site, now)
-        or too_early(job, now)
+        or still_leaving(job, now)
         or raise_is_pointless(job, kill, rule, site)
     )
     decision = draft.instead(*refusal) if refusal else approve(draft, probe, site)
@@ -103,7 +103,7 @@ def left_to_others(job: Job, probe: Probe, kill: Kill, rule: Rule, site: Site, n
     return None
 
 
-def too_early(job: Job, now: float) -> Refusal | None:
+def still_leaving(job: Job, now: float) -> Refusal | None:
     """A schedd overlooks a job that is released before its shadow has exited. A reschedule does not cure that."""
     if job.has_shadow and now - job.since < 15 * MINUTE:
         return Reason.CHANGED, "it is still leaving its machine"

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autorelease.agent import batches
-from autorelease.agent.budget import Budget
+from autorelease.agent.time_budget import Budget
 from autorelease.agent.watch import ALL_DONE, NEED_A_PERSON, Ending, Remaining
 from autorelease.core.policy import Policy
 from autorelease.core.probe import Site

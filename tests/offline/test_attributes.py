@@ -1,12 +1,13 @@
 """An attribute that code reads but condor/attributes.py does not list would be silently undefined."""
 
+import itertools
 import re
 
 from builders import NOW, ad_of, with_probe
 from helpers import cases
 
-from autorelease.commands.explain.facts import gather
-from autorelease.condor import attributes, classads, job_runs
+from autorelease.commands.explain.ad_facts import gather
+from autorelease.condor import attributes, classads, job_runs, jobs
 from autorelease.condor.expressions import STRING
 from autorelease.core.plan import decide
 from autorelease.core.policy import Policy, Rule
@@ -27,6 +28,8 @@ def names_read_by(work, monkeypatch):
         return evaluate(ad, text, *more)
 
     monkeypatch.setattr(classads, "value", noting)
+    for resource, hold in itertools.product(RESOURCES, ["HoldReason", "LastHoldReason"]):
+        names.update(READ.findall(" ".join(jobs.numbers(resource, hold).texts.values())))  # which are read all at once
     rare = {"Autorelease": "[Retry = 1]", "TransformOnEvict": '"RequestMemory RequestDisk"', "MaxRequestMemory": 10**6}
     for case in [*cases("holds"), *cases("disk")]:
         own = set(READ.findall(" ".join([case["reason"], *case["attrs"].values()])))
@@ -44,7 +47,7 @@ def test_a_pass_fetches_all_that_it_reads(monkeypatch):
 
 
 def test_the_learner_and_the_report_fetch_all_that_they_read(monkeypatch):
-    read = names_read_by(lambda probe: job_runs.read_runs(probe.ad, job_runs.read_job(probe.ad)), monkeypatch)
+    read = names_read_by(lambda probe: job_runs.read_runs(probe.ad, jobs.read_job(probe.ad)), monkeypatch)
     assert "ExitSignal" in read
     assert read - set(attributes.OF_RUNS) == set()
 

@@ -23,7 +23,15 @@ def test_each_shipped_policy_loads_and_only_the_default_is_the_built_in_one(path
 
 
 def test_a_policy_of_format_1_is_read_whole():
-    top = Rule(None, "true", True, Fraction(3, 2), 512, 32768, 3, 43200, False, True)
+    top = Rule(
+        factor=Fraction(3, 2),
+        min_memory_mb=512,
+        max_memory_mb=32768,
+        max_retries=3,
+        max_hold_age_s=43200,
+        check_slots=False,
+        raise_siblings=True,
+    )
     assert load_policy(str(FORMAT_1)) == Policy(
         top,
         (

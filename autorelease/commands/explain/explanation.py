@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING
 from autorelease.core.suggest import CommandBuilder
-from autorelease.summary import Summary
+from autorelease.plan_summary import Summary
 
 STATES = {IDLE: "idle", RUNNING: "running", REMOVED: "removed", COMPLETED: "completed", HELD: "held"}
 

@@ -1,8 +1,8 @@
-"""`explain` of one job: what has happened to it, and what a pass decides. outlook.py has what comes next."""
+"""`explain` of one job: what has happened to it, and what a pass decides. what_next.py has what comes next."""
 
-from autorelease.commands.explain import outlook
+from autorelease.commands.explain import what_next
+from autorelease.commands.explain.ad_facts import Facts, gather
 from autorelease.commands.explain.explanation import STATES, Explanation
-from autorelease.commands.explain.facts import Facts, gather
 from autorelease.condor import jobs
 from autorelease.condor.access import owner_of
 from autorelease.condor.classads import Ad
@@ -29,11 +29,11 @@ def explain_job(reader: Reader, scope: Scope, ad: Ad, explanation: Explanation) 
     for _, skip in examined.skipped:
         decision = Decision(job, reader.policy.default, None, skip.reason, skip.why)
         explanation.add("Job", f"{job.id} of {job.owner}, {STATES.get(job.status, 'running')}")
-        outlook.describe_decision(explanation, decision)
+        what_next.describe_decision(explanation, decision)
         explanation.fields = fields_of(job, decision)
     for facts in examined.results:
         describe_runs(explanation, facts)
-        outlook.describe_next(explanation, facts, is_planned=decision is not None)
+        what_next.describe_next(explanation, facts, is_planned=decision is not None)
         explanation.add("Note", *facts.notes, *about_its_host(reader, facts.runs.job))
         explanation.fields = fields_of(facts.runs.job, decision) | figures_of(facts)
     if decision and scope.me and owner_of(scope.me) != job.owner:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from statistics import fmean
 
-from autorelease.commands.report.summaries import JobSummaries, JobSummary
+from autorelease.commands.report.job_summaries import JobSummaries, JobSummary
 from autorelease.condor.queue import Queue
 from autorelease.core.decision import RAISES, Reason
 from autorelease.core.policy import Policy

@@ -2,8 +2,8 @@
 
 from fractions import Fraction
 
+from autorelease.commands.explain.ad_facts import Facts
 from autorelease.commands.explain.explanation import Explanation
-from autorelease.commands.explain.facts import Facts
 from autorelease.core.decision import Decision, Reason
 from autorelease.core.holds import BY_A_PERSON, NEARLY_FULL, STARTD, SYSTEM_POLICY, find_kill, names_resource
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, Job, SlotEvidence

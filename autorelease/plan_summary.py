@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from autorelease.condor.queue import Queue
 from autorelease.condor.selection import Scope
 from autorelease.core.decision import Decision, Reason
-from autorelease.core.folding import exact_ids
 from autorelease.core.job import HELD, SlotEvidence
 from autorelease.core.policy import Policy
 from autorelease.core.resource import DISK, MEMORY
+from autorelease.core.table_rows import exact_ids
 from autorelease.survey import Plan
 from autorelease.units import plural, printable
 
