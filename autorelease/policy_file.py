@@ -49,6 +49,12 @@ def name(value: object) -> str:
     return value
 
 
+def line(value: object) -> str:
+    if not isinstance(value, str) or not value.isprintable():
+        raise ValueError(f'{value!r} is not one line of text in quotes, such as "For more, write to help@example.org."')
+    return value
+
+
 def hold_code(value: object) -> int:
     if (code := whole_number(value)) in BY_A_PERSON:
         raise ValueError(f"code {code} is a hold placed by a person, which is never released. Remove the entry")
@@ -90,7 +96,14 @@ SETTINGS: Keys = {
     "min_disk": lambda value: parse_size(with_unit(value)),
     "max_disk": lambda value: parse_cap(with_unit(value)),
 }
-TOP: Keys = {**SETTINGS, "max_releases": whole_number, "notify": command, "rule": tables, "memory_hold": tables}
+TOP: Keys = {
+    **SETTINGS,
+    "max_releases": whole_number,
+    "notify": command,
+    "contact": line,
+    "rule": tables,
+    "memory_hold": tables,
+}
 RULE: Keys = {**SETTINGS, "name": name, "match": classads.checked}
 HOLD: Keys = {"code": hold_code, "subcode": whole_number, "reason": pattern}
 # A key's field in Rule has the same name, with its unit.
@@ -161,6 +174,7 @@ def parse_policy(text: str, path: str = "policy.toml") -> Policy:
         tuple(MemoryHold(**hold) for hold in holds),
         max_releases=top.get("max_releases", Policy.max_releases),
         notify=top.get("notify", ()),
+        contact=top.get("contact", ""),
         path=path,
     )
 
@@ -170,9 +184,9 @@ def parse_toml(text: str, source: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         place = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+        bad_line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
         raise BadInput(
-            f"The policy {source} is not TOML: {error}\n  {printable(line.strip()[:200])}\n"
+            f"The policy {source} is not TOML: {error}\n  {printable(bad_line.strip()[:200])}\n"
             '  Write key = value, once a key. Sizes and times take straight quotes ("64 GB"); true and false '
             "are lower case."
         ) from None

@@ -4,7 +4,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TypeVar
 
@@ -21,13 +21,15 @@ from autorelease.condor.constraints import (
     still_as_raised,
     with_ids,
 )
+from autorelease.condor.jobs import read_job
 from autorelease.condor.queue import PAGE
-from autorelease.condor.reader import AWAITS_OTHER_POOLS, Progress, Reader
+from autorelease.condor.reader import AWAITS_OTHER_POOLS, Examined, Progress, Reader
 from autorelease.condor.selection import Scope
+from autorelease.core.change_checks import size_by_hand
 from autorelease.core.decision import Decision
 from autorelease.core.holds import suspect_hosts
-from autorelease.core.job import HELD, IDLE
-from autorelease.core.plan import decide, within_max_releases
+from autorelease.core.job import HELD, IDLE, Job
+from autorelease.core.plan import decide, decide_unreadable, within_max_releases
 from autorelease.core.probe import Context
 from autorelease.errors import CondorError
 from autorelease.siblings.fetch import Estimates, fetch_estimates
@@ -49,7 +51,7 @@ class Plan:
     cut_short_by: CondorError | None = None  # why the schedd stopped taking writes
     side_problems: list[str] = field(default_factory=list)  # what failed, and keeps no job waiting
 
-    def replace(self, newer: list[Decision]) -> None:
+    def update(self, newer: list[Decision]) -> None:
         by_id = {decision.job.id: decision for decision in (*self.decisions, *newer)}
         self.decisions = in_order(by_id.values())
 
@@ -64,6 +66,7 @@ class Survey:
     until: float = math.inf  # when the whole pass must be over, by time.monotonic(). Half is kept for writing.
     label_other_hold: Callable[[AdProbe], str] | None = None  # if so, every held job is read
     takes_samples: bool = False  # of the idle jobs that we raised
+    is_for_notices: bool = False
     estimates: Estimates = field(default_factory=Estimates)
     plan: Plan = field(default_factory=Plan)
 
@@ -109,20 +112,40 @@ class Survey:
         self.plan.unread += examined.unread
         self.plan.other_hold_labels += [result for result in examined.results if isinstance(result, str)]
         decisions = [result for result in examined.results if isinstance(result, Decision)]
-        decisions += [Decision(job, reader.policy.default, None, *skip[:2]) for job, skip in examined.skipped]
-        return within_max_releases(decisions, reader.policy.max_releases)
+        return within_max_releases(decisions + self.about_the_skipped(examined), reader.policy.max_releases)
+
+    def about_the_skipped(self, examined: Examined[T]) -> list[Decision]:
+        """An unreadable job is read again, by its plain values alone, so that its owner can be told."""
+        skipped = {job.id: Decision(job, self.reader.policy.default, None, *skip[:2]) for job, skip in examined.skipped}
+
+        def decide_plainly(probe: AdProbe) -> Decision:
+            job = read_job(probe.ad)
+            decision = decide_unreadable(job, probe, skipped[job.id].why, self.context(probe, job))
+            return self.with_what_to_tell(decision, probe)
+
+        plain = [classads.only_plain_values(ad) for ad in examined.skipped_ads.values()]
+        skipped.update((one.job.id, one) for one in self.reader.examine_ads(plain, decide_plainly).results)
+        return list(skipped.values())
+
+    def context(self, probe: AdProbe, job: Job) -> Context:
+        return Context(self.reader.policy, probe.pool.site, self.reader.queue.now, self.estimates.of(job))
 
     def decide_one(self, probe: AdProbe) -> Decision | str | None:
         """This runs in the sandbox."""
-        policy = self.reader.policy
-        views = probe.views(policy.resources)
+        views = probe.views(self.reader.policy.resources)
         job = views[0][0]
-        decision = decide(views, Context(policy, probe.pool.site, self.reader.queue.now, self.estimates.of(job)))
+        decision = decide(views, self.context(probe, job))
         if decision is None:
             return self.label_other_hold(probe) if self.label_other_hold and job.status == HELD else None
-        notify_user = classads.string(probe.ad, "NotifyUser") if decision.gives_up else ""
         kill, why, sizing, change = shared((decision.kill, decision.why, decision.sizing, decision.change))
-        return decision._replace(kill=kill, why=why, sizing=sizing, change=change, notify_user=notify_user)
+        return self.with_what_to_tell(decision._replace(kill=kill, why=why, sizing=sizing, change=change), probe)
+
+    def with_what_to_tell(self, decision: Decision, any_probe: AdProbe) -> Decision:
+        if not self.is_for_notices:
+            return decision
+        probe = replace(any_probe, resource=decision.job.resource)
+        by_hand_mb = size_by_hand(decision, probe, probe.pool.site)
+        return decision._replace(by_hand_mb=by_hand_mb, notify_user=classads.string(probe.ad, "NotifyUser"))
 
     def raised_jobs_to_read(self, waiting: int) -> str:
         """A constraint for the idle jobs that we raised, or for enough of them to tell that nothing has changed.

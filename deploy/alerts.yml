@@ -1,21 +1,31 @@
-# Prometheus rules for the file that --metrics-file writes.
+# Prometheus rules for the file that --metrics-file writes. Each is something that an admin can act on.
 groups:
   - name: autorelease
     rules:
       # absent() covers a file that was never written, or has gone. With several access points, repeat that clause
-      # for each, as absent(autorelease_last_success_timestamp_seconds{instance="ap1:9100"}).
+      # for each, as absent(autorelease_last_success_timestamp_seconds{schedd="ap1.example.org"}).
       - alert: AutoreleaseStalled
         expr: time() - autorelease_last_success_timestamp_seconds > 300 or absent(autorelease_last_success_timestamp_seconds)
         for: 5m
         annotations:
           summary: "No good pass of autorelease for 10 minutes. See its pass_failed events."
       - alert: AutoreleaseBacklog
-        expr: sum without (reason) (autorelease_jobs{reason=~"max_releases|out_of_time"}) > 0
+        expr: sum by (instance, schedd) (autorelease_jobs{reason=~"max_releases|out_of_time"}) > 0
         for: 30m
         annotations:
-          summary: "Jobs on {{ $labels.instance }} are held faster than passes let them go."
-      - alert: AutoreleaseJobsNeedAPerson
-        expr: autorelease_jobs_needing_a_person > 0
+          summary: "Jobs on {{ $labels.schedd }} are held faster than passes let them go. Increase max_releases or --timeout."
+      - alert: AutoreleaseRefused
+        expr: sum by (instance, schedd) (autorelease_jobs{reason="refused"}) > 0
+        for: 10m
+        annotations:
+          summary: "{{ $labels.schedd }} refuses changes to {{ $value }} jobs. Run autorelease check."
+      - alert: AutoreleaseStoppedByTheSite
+        expr: autorelease_jobs_given_up{reason=~"limit_not_lifted|cannot_foresee|system_max_releases"} > 0
         for: 1h
         annotations:
-          summary: "autorelease has given up on {{ $value }} jobs on {{ $labels.instance }}. dry-run lists them."
+          summary: "{{ $value }} jobs on {{ $labels.schedd }} are stopped as {{ $labels.reason }}, which their owners cannot mend."
+      - alert: AutoreleaseNoticesFail
+        expr: autorelease_jobs_with_a_failed_notice > 0
+        for: 1h
+        annotations:
+          summary: "The owners of {{ $value }} jobs on {{ $labels.schedd }} cannot be told. See the pass_failed events."

@@ -17,6 +17,7 @@ import uuid
 from pathlib import Path
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from testpool.pool import AUTORELEASE, slot_ad, wait
 
@@ -115,6 +116,13 @@ def prose(done):
 def events(done, name=None):
     logged = [json.loads(line) for line in done.stderr.splitlines()]
     return [event for event in logged if name in (None, event["event"])]
+
+
+def metrics_in(path):
+    """Each sample, by its name and the values of its labels, less the prefix and the schedd."""
+    samples = [sample for family in text_string_to_metric_families(path.read_text()) for sample in family.samples]
+    assert all(sample.labels.pop("schedd") for sample in samples)
+    return {(one.name.removeprefix("autorelease_"), *one.labels.values()): one.value for one in samples}
 
 
 def but_for_notes(ads):

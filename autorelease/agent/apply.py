@@ -71,7 +71,8 @@ def finish(schedd: Schedd, begun: list[Decision], recorded: int, token: str) -> 
     resource = begun[0].job.resource
     change, read, ours = change_of(begun[0]), jobs_of(begun), guards.recorded_by(resource, token)
     if change.request_mb is None:
-        return outcomes(schedd, begun, recorded, done=ours)
+        noted = outcomes(schedd, begun, recorded, done=ours)
+        return [one._replace(job=one.job._replace(record_token=token)) if one.change else one for one in noted]
 
     new_value = str(change.request_mb * resource.per_mb)
     edited = writes.edit(schedd, guards.ready_for_request(read, token), resource.request, new_value)

@@ -4,7 +4,7 @@
 reaches a constraint. Other changes during a pass, such as an opt-out, count from the next.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from autorelease.condor.constraints import all_of, one_of
 from autorelease.condor.record import token_text
@@ -27,15 +27,22 @@ def ready_for_request(jobs: Sequence[Job], token: str) -> str:
 
 
 def with_the_record_as_read(jobs: Sequence[Job]) -> str:
-    """For a note, which is a record alone. Of racing copies only one writes it, and so only one tells of it."""
+    """For a note, which is a record alone. Of racing copies only one writes it, and so only one tells of it.
+
+    It does not read the request, which for an unreadable job cannot be done.
+    """
     tokens = sorted({f'"{job.record_token}"' for job in jobs})
-    return f"{as_read(jobs)} && {one_of(token_text(f'.{jobs[0].resource.record}'), tokens)}"
+    return cheap_unless(
+        within_range(".JobStatus", {job.status for job in jobs}),
+        within_range(".ClusterId", {job.cluster for job in jobs}),
+        in_table(jobs, hold_of, f"strcat({hold_parts()})"),
+        one_of(token_text(f".{jobs[0].resource.record}"), tokens),
+    )
 
 
 def among(jobs: Sequence[Job], guard: str) -> str:
     """Those of these jobs that meet a guard, whatever their status is by now."""
-    table = ";".join(f"j{job.cluster}_{job.proc}=1" for job in jobs)
-    return cheap_unless(guard, f'[{table}][strcat("j", .ClusterId, "_", .ProcId)] =?= 1')
+    return cheap_unless(guard, in_table(jobs, lambda _: "", '""'))
 
 
 def recorded_by(resource: Resource, token: str) -> str:
@@ -88,8 +95,13 @@ def each_as_read(jobs: Sequence[Job]) -> Iterator[str]:
     yield within_range(f".{resource.request}", {job.request_seen for job in jobs})
     yield within_range(".JobStatus", {job.status for job in jobs})
     yield within_range(".ClusterId", {job.cluster for job in jobs})
-    table = ";".join(f'j{job.cluster}_{job.proc}="{state_of(job)}"' for job in jobs)
-    yield f'([{table}][strcat("j", .ClusterId, "_", .ProcId)] == {state_in_schedd(resource)}) =?= true'
+    yield in_table(jobs, state_of, state_in_schedd(resource))
+
+
+def in_table(jobs: Sequence[Job], as_we_read: Callable[[Job], str], as_it_is: str) -> str:
+    """Only these jobs, and each only while an expression gives the text that we read."""
+    table = ";".join(f'j{job.cluster}_{job.proc}="{as_we_read(job)}"' for job in jobs)
+    return f'([{table}][strcat("j", .ClusterId, "_", .ProcId)] == {as_it_is}) =?= true'
 
 
 def within_range(name: str, values: set[int]) -> str:
@@ -98,16 +110,24 @@ def within_range(name: str, values: set[int]) -> str:
     return f"({name} > {max(1, *values)}{below}) =!= true"
 
 
+def hold_of(job: Job) -> str:
+    """Such as "5/1/34"."""
+    return f"{job.status}/{job.num_holds}/{job.code if job.status == HELD else 0}"
+
+
 def state_of(job: Job) -> str:
     """Such as "5/1/34/2048"."""
-    return f"{job.status}/{job.num_holds}/{job.code if job.status == HELD else 0}/{job.request_seen}"
+    return f"{hold_of(job)}/{job.request_seen}"
 
 
 def state_in_schedd(resource: Resource) -> str:
     """The expression that gives state_of for a job as it is at the moment of the write."""
+    return f'strcat({hold_parts()}, "/", {integer_or(f"ceiling(.{resource.request})", -1)})'
+
+
+def hold_parts() -> str:
     code = f"(.JobStatus == {HELD} ? {integer_or('.HoldReasonCode', 0)} : 0)"
-    request = integer_or(f"ceiling(.{resource.request})", -1)
-    return f'strcat(.JobStatus, "/", {integer_or(".NumHolds", 0)}, "/", {code}, "/", {request})'
+    return f'.JobStatus, "/", {integer_or(".NumHolds", 0)}, "/", {code}'
 
 
 def integer_or(text: str, default: int) -> str:

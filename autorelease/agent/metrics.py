@@ -1,33 +1,105 @@
-"""A Prometheus textfile about the last good pass. Its labels are our own codes, never a job's text."""
+"""The Prometheus textfile. Its labels are the schedd's name, rules' names and our own codes: never a job's text."""
 
+import contextlib
 import time
 from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
-from prometheus_client import CollectorRegistry, Gauge, write_to_textfile
-
-from autorelease.core.decision import ACTIONS, Decision
+from autorelease.core import notices
+from autorelease.core.decision import ACTIONS, NEEDS_A_PERSON, Decision
+from autorelease.core.job import NoticeState
+from autorelease.core.policy import Policy
 from autorelease.core.resource import RESOURCES
 
+MEANINGS = {
+    "last_success_timestamp_seconds": "When the last good pass ended.",
+    "pass_duration_seconds": "How long the last pass took.",
+    "jobs": "Jobs in the last pass.",
+    "jobs_needing_a_person": "Jobs on which autorelease has given up.",
+    "jobs_given_up": "The same jobs, by what stopped them.",
+    "jobs_with_a_failed_notice": "Jobs whose owner could not be told.",
+    "raises_total": "Raises made.",
+    "given_up_total": "Times that autorelease has given up on a job.",
+}
+CARRIED_OVER = ("last_success_timestamp_seconds", "raises_total", "given_up_total")
 
-def write_metrics(path: str, decisions: list[Decision], seconds: float) -> list[str]:
-    """What went wrong, if anything."""
-    registry = CollectorRegistry()
 
-    def gauge(name: str, meaning: str, *labels: str) -> Gauge:
-        return Gauge(f"autorelease_{name}", meaning, labels, registry=registry)
+class Series(NamedTuple):
+    metric: str  # without the prefix
+    labels: tuple[tuple[str, str], ...]
 
-    gauge("last_success_timestamp_seconds", "When the last good pass ended.").set(time.time())
-    gauge("pass_duration_seconds", "How long the last good pass took.").set(seconds)
-    jobs = gauge("jobs", "Jobs in the last good pass.", "action", "reason")
+
+Samples = dict[Series, float]
+
+
+def samples_of(schedd: str, decisions: list[Decision], policy: Policy, seconds: float, is_good: bool) -> Samples:
+    """One pass's figures. Those of a counter are what the pass adds to it."""
+    figures = [*gauges(decisions), *counters(decisions, policy), ("pass_duration_seconds", {}, seconds)]
+    if is_good:
+        figures.append(("last_success_timestamp_seconds", {}, time.time()))
+    return {
+        Series(metric, tuple(sorted({**labels, "schedd": schedd}.items()))): value for metric, labels, value in figures
+    }
+
+
+def gauges(decisions: list[Decision]) -> Iterator[tuple[str, dict[str, str], float]]:
     by_reason = Counter(decision.reason for decision in decisions)
     for reason, action in ACTIONS.items():
-        jobs.labels(action, reason.value).set(by_reason[reason])
-    stopped = gauge("jobs_needing_a_person", "Jobs on which autorelease has given up.", "resource")
-    by_resource = Counter(decision.job.resource for decision in decisions if decision.needs_a_person)
+        yield "jobs", {"action": action, "reason": reason.value}, by_reason[reason]
+    given_up = [decision for decision in decisions if decision.needs_a_person]
+    by_resource = Counter(decision.job.resource for decision in given_up)
     for resource in RESOURCES:
-        stopped.labels(resource.name).set(by_resource[resource])
+        yield "jobs_needing_a_person", {"resource": resource.name}, by_resource[resource]
+    by_cause = Counter(decision.stopped_by for decision in given_up)
+    for reason in sorted(NEEDS_A_PERSON):
+        yield "jobs_given_up", {"reason": reason.value}, by_cause[reason]
+    yield "jobs_with_a_failed_notice", {}, len(notices.unsent(given_up, as_the_site=True, state=NoticeState.TRIED))
+
+
+def counters(decisions: list[Decision], policy: Policy) -> Iterator[tuple[str, dict[str, str], float]]:
+    """Every rule is there from the start, or Prometheus would miss its first increase."""
+    raises = Counter(decision.rule.name for decision in decisions if decision.action == "raise")
+    given_up = Counter(decision.rule.name for decision in decisions if decision.gives_up)
+    for rule in policy.enabled_rules:
+        yield "raises_total", {"rule": rule.name or "default"}, raises[rule.name]
+        yield "given_up_total", {"rule": rule.name or "default"}, given_up[rule.name]
+
+
+def write_metrics(path: str, new: Samples) -> list[str]:
+    """Replace the file, and return what went wrong. Counters go on from what the file had."""
+    from prometheus_client import CollectorRegistry, Metric, write_to_textfile  # a tenth of a quiet pass to load
+
+    samples = carried_over(path)
+    for series, value in new.items():
+        samples[series] = value + samples.get(series, 0) if series.metric.endswith("_total") else value
+    families = {}
+    for metric, meaning in MEANINGS.items():
+        kind = "counter" if metric.endswith("_total") else "gauge"
+        families[metric] = Metric(f"autorelease_{metric.removesuffix('_total')}", meaning, kind)
+    for series, value in samples.items():
+        families[series.metric].add_sample(f"autorelease_{series.metric}", dict(series.labels), value)
+
+    class File(CollectorRegistry):
+        def collect(self) -> Iterator[Metric]:
+            return (family for family in families.values() if family.samples)
+
     try:
-        write_to_textfile(path, registry)  # by way of a temporary file and a rename
+        write_to_textfile(path, File())  # by way of a temporary file and a rename
     except OSError as error:
         return [f"The pass is done, but --metrics-file {path!r} cannot be written: {error.strerror}."]
     return []
+
+
+def carried_over(path: str) -> Samples:
+    """Release 0.2.0 did not name the schedd, and its series would stand beside ours for ever."""
+    from prometheus_client.parser import text_string_to_metric_families
+
+    samples: Samples = {}
+    with contextlib.suppress(OSError, ValueError):
+        for family in text_string_to_metric_families(Path(path).read_text()):
+            for name, labels, value, *_ in family.samples:
+                if name.removeprefix("autorelease_") in CARRIED_OVER and "schedd" in labels:
+                    samples[Series(name.removeprefix("autorelease_"), tuple(sorted(labels.items())))] = value
+    return samples

@@ -6,12 +6,15 @@ from functools import partial
 from typing import Protocol
 
 from autorelease.agent.apply import apply
+from autorelease.agent.metrics import samples_of, write_metrics
 from autorelease.agent.time_budget import Budget
 from autorelease.agent.watch import Remaining, find_remaining
 from autorelease.condor.live.schedd import Schedd
 from autorelease.condor.reader import Reader
 from autorelease.condor.selection import Scope, Selection, refuse_others, refuse_unknown, resolve
+from autorelease.core import notices
 from autorelease.core.decision import Decision, Reason
+from autorelease.core.job import Job
 from autorelease.core.policy import Policy
 from autorelease.deadline import Timesheet, run_with_deadline
 from autorelease.errors import DEBUG, Bug, CannotWrite, CondorError, TimedOut
@@ -34,7 +37,7 @@ class Observer(Protocol):
 @dataclass
 class PassResult:
     summary: Summary
-    given_up: list[Decision] = field(default_factory=list)
+    notices_due: list[Job] = field(default_factory=list)
     remaining: Remaining | None = None
     cannot_write: bool = False  # the schedd lets this user do no part of a pass
 
@@ -68,6 +71,26 @@ class Agent:
     def in_the_child(self, policy: Policy, sheet: Timesheet, is_first: bool) -> PassResult:
         budget, schedd = Budget(self.timeout), Schedd(self.name, self.pool, sheet.doing)
         reader, scope = Reader(schedd, policy), self.scope_in(schedd, is_first)
+        plan = self.survey_and_write(schedd, reader, scope, budget)
+
+        summary, seconds = summarize(schedd, policy, scope, plan), round(time.monotonic() - sheet.began, 3)
+        summary.notes = about_selection(schedd, scope) if is_first else []  # later, its jobs have simply ended
+        summary.notes += self.about_time(plan, sheet) + about_unseen_slots(plan) + schedd.caveats
+        if self.metrics_file:
+            samples = samples_of(schedd.name, plan.decisions, policy, seconds, is_good=not plan.problems)
+            summary.problems += write_metrics(self.metrics_file, samples)
+        summary.problems += self.observer.pass_done(plan, summary, seconds)
+        summary.notes[:0] = about_plan(plan)  # the log has events of its own for these
+        result = PassResult(summary)
+        if policy.notify and not plan.cut_short_by:
+            due = notices.due_now(plan.decisions, schedd.access.is_superuser, time.time())
+            result.notices_due = [decision.job for decision in due]
+        self.add_remaining(result, reader, scope, plan)
+        if not self.returns_decisions:
+            summary.decisions = []
+        return result
+
+    def survey_and_write(self, schedd: Schedd, reader: Reader, scope: Scope, budget: Budget) -> Plan:
         reader.may_ask_other_pools = False
         reading = partial(self.observer.progress, "Reading")
         survey = Survey(reader, scope, reading, until=budget.killed_at - budget.reserve, takes_samples=True)
@@ -75,23 +98,14 @@ class Agent:
         plan.decisions = self.carry_out(schedd, plan, plan.decisions, budget)
         # Only now are other pools asked, so that a silent one has kept nobody else waiting.
         if not plan.cut_short_by and (later := survey.decide_with_other_pools()):
-            plan.replace(self.carry_out(schedd, plan, later, budget))
-        plan.problems += [str(plan.cut_short_by)] if plan.cut_short_by else refusals(schedd, plan.decisions)
-
-        summary, seconds = summarize(schedd, policy, scope, plan), round(time.monotonic() - sheet.began, 3)
-        summary.notes = about_selection(schedd, scope) if is_first else []  # later, its jobs have simply ended
-        summary.notes += self.about_time(plan, sheet) + about_unseen_slots(plan) + schedd.caveats
-        if self.metrics_file and not plan.problems:
-            from autorelease.agent.metrics import write_metrics  # whose library takes a tenth of a quiet pass to load
-
-            summary.problems += write_metrics(self.metrics_file, plan.decisions, seconds)
-        summary.problems += self.observer.pass_done(plan, summary, seconds)
-        summary.notes[:0] = about_plan(plan)  # the log has events of its own for these
-        result = PassResult(summary, given_up=[decision for decision in plan.decisions if decision.gives_up])
-        self.add_remaining(result, reader, scope, plan)
-        if not self.returns_decisions:
-            summary.decisions = []
-        return result
+            plan.update(self.carry_out(schedd, plan, later, budget))
+        if plan.cut_short_by:
+            plan.problems.append(str(plan.cut_short_by))
+        elif refused := refusals(schedd, plan.decisions):
+            # A pass is good though some jobs are refused, unless every write of this user's may be.
+            problems = plan.side_problems if schedd.may_surely_write() else plan.problems
+            problems += refused
+        return plan
 
     def scope_in(self, schedd: Schedd, is_first: bool) -> Scope:
         if schedd.access.obstacle:

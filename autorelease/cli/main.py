@@ -14,7 +14,7 @@ from typing import Any
 
 import click
 
-from autorelease.agent.notify import notify
+from autorelease.agent.notify import send_notices
 from autorelease.agent.one_pass import Agent
 from autorelease.cli import options, plan_text, screen
 from autorelease.cli.logs import Log
@@ -85,7 +85,7 @@ def run(timeout: float, metrics_file: str | None, as_json: bool, **shared: Any) 
     except OSError as error:
         sys.stdout = io.StringIO()  # or the flush at the end would fail in turn
         problems.append(f"The pass is done, but its JSON could not be written to standard output: {error.strerror}.")
-    if problems := problems + notify(policy.notify, result, setup.commands):
+    if problems := problems + send_notices(setup.name, setup.pool, policy, result.notices_due):
         log.events.error("pass_failed", error=" ".join(problems))
         sys.exit(1)
 

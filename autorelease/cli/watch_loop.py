@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 
-from autorelease.agent.notify import notify
+from autorelease.agent.notify import send_notices
 from autorelease.agent.one_pass import Agent, PassResult
 from autorelease.agent.watch import NEED_A_PERSON, Ending, Remaining
 from autorelease.cli import screen
@@ -113,7 +113,7 @@ class Watch:
             self.tell(result)
             if result.cannot_write and self.agent.until_done:
                 return NEED_A_PERSON
-            if result.remaining and (status := self.ending.exit_status(result.remaining, time.monotonic())) is not None:
+            if result.remaining and (status := self.ending.exit_status(result.remaining)) is not None:
                 return status
             time.sleep(self.pause)
             self.reread_policy()
@@ -123,12 +123,13 @@ class Watch:
             self.terminal.show(result.summary)
         elif result.summary.problems:
             self.log.events.error("pass_failed", error=" ".join(result.summary.problems))
-        if self.policy.notify and result.given_up:  # beside the next pass
+        if result.notices_due and not multiprocessing.active_children():  # beside the next pass
             multiprocessing.get_context("fork").Process(target=self.notify, args=[result]).start()
 
     def notify(self, result: PassResult) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        for problem in notify(self.policy.notify, result, self.setup.commands):
+        policy = self.setup.with_values(self.policy)
+        for problem in send_notices(self.setup.name, self.setup.pool, policy, result.notices_due):
             self.complain("notify_failed", problem)
 
     def reread_policy(self) -> None:

@@ -136,7 +136,7 @@ def check_access(schedd: Schedd, findings: Findings) -> None:
         return
     if not access.is_superuser:
         findings.topics["access"] = f"{user} may write, and acts on their own jobs"
-    elif schedd.needs_a_record(user) and schedd.has_record(user) is None:
+    elif not schedd.may_surely_write():
         findings.topics["access"] = f"{user} acts on all jobs, which works only if that user has ever submitted one"
     else:
         findings.topics["access"] = f"{user} may write, and acts on all jobs"

@@ -25,7 +25,10 @@ RUNS = """
     ExitCode ExitBySignal ExitSignal LastJobStatus NumJobStarts LastRemoteWallClockTime RemoteWallClockTime RequestCpus
     NumHoldsByReason NumVacatesByReason AutoreleaseDisk AutoreleaseFirst MemLadder
 """.split()
-CLUSTER = "ClusterId JobsIdle JobsRunning JobsHeld JobMaterializeNextProcId TotalSubmitProcs".split()
+CLUSTER = (
+    "ClusterId JobsIdle JobsRunning JobsHeld JobMaterializeNextProcId TotalSubmitProcs JobMaterializePaused".split()
+)
+DAGMAN = "DAG_AdUpdateTime DAG_NodesPrerun DAG_NodesPostrun DAG_NodesQueued DAG_InRecovery".split()
 EXPLAINING = """
     RemoveReason VacateReasonCode VacateReasonSubCode QDate RoutedFromJobId RoutedBy RoutedJob RoutedToJobId maxMemory
     Arguments Args Requirements

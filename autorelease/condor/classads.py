@@ -22,6 +22,8 @@ from autorelease.units import printable
 Ad: TypeAlias = Any  # a classad2.ClassAd
 MAX_TEXT = 2000
 NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+VALUE = r'(?:-?[\d.E+]+|true|false|no|"(?:\\.|[^"\\])*")'
+PLAIN = re.compile(rf"{VALUE}|\[ (?:\w+ = {VALUE};? )*\]", re.IGNORECASE)
 OLD_STRING = r'"(?:\\"|[^"])*"'
 
 
@@ -187,6 +189,15 @@ def put(ad: Ad, name: str, new: object) -> None:
     else:
         with contextlib.suppress(KeyError):
             del ad[name]
+
+
+def only_plain_values(ad: Ad) -> Ad:
+    """A copy without the attributes that call a function or read another, so that evaluating it can do no harm."""
+    plain = classad2.ClassAd()
+    for name in ad:
+        if PLAIN.fullmatch(source(ad, name)):
+            plain[name] = ad.lookup(name)
+    return plain
 
 
 def from_json(item: Any) -> Any:

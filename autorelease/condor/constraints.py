@@ -9,6 +9,10 @@ from autorelease.core.resource import Resource
 
 IS_HELD, IS_IDLE = f"JobStatus == {HELD}", f"JobStatus == {IDLE}"
 IS_FINISHED = f"JobStatus == {COMPLETED} || JobStatus == {REMOVED}"
+HAS_JOBS_TO_MAKE = (  # of a job factory's cluster ad. A pause of 2 means that it has run out of items.
+    "JobMaterializeDigestFile isnt undefined && JobMaterializePaused =!= 2"
+    " && ((JobMaterializeNextProcId ?: 0) >= TotalSubmitProcs) =!= true"
+)
 IS_DAGMAN = f"JobUniverse == {SCHEDULER_UNIVERSE}"
 
 

@@ -31,6 +31,7 @@ AWAITS_OTHER_POOLS = Skip(Reason.SLOTS_UNKNOWN, "the pools to which it may flock
 class Examined(Generic[T]):
     results: list[T] = field(default_factory=list)
     skipped: list[tuple[Job, Skip]] = field(default_factory=list)
+    skipped_ads: dict[str, Ad] = field(default_factory=dict)  # of those that are unreadable, by id
     unread: int = 0  # jobs that there was no time even to fetch
 
     def add(self, ads: list[Ad], outcomes: list[T | NotRead | Skip | None]) -> list[tuple[Ad, NotRead]]:
@@ -40,7 +41,9 @@ class Examined(Generic[T]):
             if isinstance(outcome, NotRead):
                 not_read.append((ad, outcome))
             elif isinstance(outcome, Skip):
-                self.skipped.append((jobs.identify(ad), outcome))
+                self.skipped.append((job := jobs.identify(ad), outcome))
+                if outcome.reason == Reason.UNREADABLE:
+                    self.skipped_ads[job.id] = ad
             elif outcome is not None:
                 self.results.append(outcome)
         return not_read

@@ -177,7 +177,11 @@ def refuse_others(scope: Scope) -> None:
 
 def refuse_unknown(scope: Scope, queue: Queue) -> None:
     """Refuse an id that neither the queue nor the history knows, so that a typo is not taken for finished work."""
-    if not scope.unmatched or queue.query(scope.any_owner, IDENTITY, 1):
+    if (
+        not scope.unmatched
+        or queue.query(scope.any_owner, IDENTITY, 1)
+        or queue.clusters(scope.any_owner, ["ClusterId"])
+    ):
         return
     try:
         finished = queue.history(scope.any_owner, IDENTITY, 1)

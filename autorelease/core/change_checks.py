@@ -2,9 +2,9 @@
 
 from autorelease.core.caps import NO_SLOT, policy_cap, within_caps
 from autorelease.core.decision import Cap, Change, Decision, Reason
-from autorelease.core.job import VANILLA, Job, Record, SlotEvidence
+from autorelease.core.job import VANILLA, Job, Notice, NoticeState, Record, SlotEvidence
 from autorelease.core.policy import Policy, Rule
-from autorelease.core.probe import Context, Probe, Site
+from autorelease.core.probe import Probe, Site
 from autorelease.units import duration, round_down, round_up, size
 
 Refusal = tuple[Reason, str]  # and the same in words
@@ -23,7 +23,7 @@ def rule_for(probe: Probe, policy: Policy) -> Rule:
     return policy.default
 
 
-def not_ours(job: Job, probe: Probe, rule: Rule) -> Refusal | None:
+def not_ours(job: Job, rule: Rule) -> Refusal | None:
     """Jobs that are never written to, held or idle."""
     if job.opted_out:
         return Reason.OPTED_OUT, "its owner opted out with WantAutorelease"
@@ -35,8 +35,6 @@ def not_ours(job: Job, probe: Probe, rule: Rule) -> Refusal | None:
         return Reason.RULE_DISABLED, f"rule {rule.name} is disabled" if rule.name else "no enabled rule matches"
     if job.newer_record:
         return Reason.NEWER_RECORD, "a later release of autorelease wrote its record"
-    if not probe.request_is_steady():
-        return Reason.UNREADABLE, "its request changes at every reading, so no write to it can be guarded"
     return None
 
 
@@ -119,27 +117,31 @@ def has_waited_enough(job: Job, rule: Rule, now: float) -> bool:
     return max(0, now - (job.no_slot_since or now)) >= rule.slot_patience_s
 
 
-def record_giving_up(decision: Decision, probe: Probe, context: Context) -> Decision:
+def record_giving_up(decision: Decision, now: float) -> Decision:
     """If the job needs a person, have its record say so. If only slots stop it, first note the time, and wait."""
     if not decision.needs_a_person:
         return decision
-    job, cap = decision.job, decision.sizing.cap
-    note = job.record._replace(gave_up=job.num_holds)
+    job, cap, note = decision.job, decision.sizing.cap, decision.job.record
     if cap and cap.reason == Reason.LARGEST_SLOT:
         note = note._replace(slot_mb=cap.mb)
-    if decision.reason == Reason.LARGEST_SLOT and not decision.was_announced:
-        note = note._replace(no_slot_since=job.no_slot_since or max(int(context.now), job.since))
-        if not has_waited_enough(job, decision.rule, context.now):
+    if not decision.was_announced:
+        decision, note = give_up_or_wait(decision, note, now)
+    return decision._replace(change=Change(note)) if note != job.record else decision
+
+
+def give_up_or_wait(decision: Decision, note: Record, now: float) -> tuple[Decision, Record]:
+    job, due = decision.job, Notice(NoticeState.DUE)
+    if decision.reason == Reason.LARGEST_SLOT:
+        note = note._replace(no_slot_since=job.no_slot_since or max(int(now), job.since))
+        if not has_waited_enough(job, decision.rule, now):
             why = f"{decision.why}; machines get {duration(decision.rule.slot_patience_s)} to appear"
-            decision, note = decision._replace(is_patient=True, why=why), note._replace(gave_up=-1)
-    if note == job.record:
-        return decision
-    return decision._replace(change=Change(note), by_hand_mb=size_by_hand(decision, probe, context.site))
+            return decision._replace(is_patient=True, why=why), note.not_given_up()
+    return decision, note._replace(gave_up=job.num_holds, gave_up_for=decision.reason, site_notice=due, own_notice=due)
 
 
 def size_by_hand(decision: Decision, probe: Probe, site: Site) -> int:
     """What a person who overrules the policy could request: enough to help, able to run, and safe. Else 0."""
-    if not decision.kill or not decision.sizing.wanted_mb:
+    if not decision.kill or not decision.sizing.wanted_mb or decision.reason == Reason.UNREADABLE:
         return 0
     unlimited = Cap(decision.sizing.wanted_mb, "", Reason.MAX_MEMORY)
     sizing = within_caps(decision, probe, site, unlimited)

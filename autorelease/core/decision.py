@@ -56,6 +56,7 @@ FAILURES = frozenset({Reason.REFUSED, Reason.INTERNAL_ERROR})
 NEEDS_A_PERSON = frozenset({
     Reason.LARGEST_SLOT, Reason.MAX_MEMORY, Reason.OWNER_CAP, Reason.MAX_RETRIES, Reason.SYSTEM_MAX_RELEASES,
     Reason.SIZE_UNKNOWN, Reason.LIMIT_NOT_LIFTED, Reason.WOULD_BE_REMOVED, Reason.WOULD_BE_HELD, Reason.CANNOT_FORESEE,
+    Reason.UNREADABLE,
 })  # fmt: skip
 ACTIONS = {
     **dict.fromkeys(Reason, "leave"),
@@ -118,7 +119,14 @@ class Decision(NamedTuple):
 
     @property
     def needs_a_person(self) -> bool:
+        """A job that was given up on still does once its hold is too old to be answered."""
+        if self.reason == Reason.MAX_HOLD_AGE:
+            return self.job.was_given_up
         return self.reason in NEEDS_A_PERSON and not self.is_patient
+
+    @property
+    def stopped_by(self) -> str:
+        return self.job.record.gave_up_for if self.reason == Reason.MAX_HOLD_AGE else self.reason
 
     @property
     def gives_up(self) -> bool:
@@ -142,6 +150,11 @@ class Decision(NamedTuple):
         if self.new_mb or self.is_patient or self.reason in TRANSIENT or self.reason == Reason.OWN_RECIPE:
             return False
         return self.job.status == HELD or self.has_no_slot  # any other idle job can still run as it is
+
+    def as_written(self) -> "Decision":
+        """The decision for the job as it is once a note has been written to it."""
+        assert self.change
+        return self._replace(job=self.job._replace(record=self.change.record), change=None)
 
     def instead(self, reason: Reason, why: str) -> "Decision":
         """The same job and sizing, with nothing to write."""

@@ -27,7 +27,7 @@ def decide_idle(views: Sequence[View], context: Context) -> Decision | None:
 
 
 def may_be_changed(job: Job, probe: Probe, rule: Rule) -> bool:
-    return job.request_mb > 0 and rule.raises(job.resource) and not not_ours(job, probe, rule)
+    return job.request_mb > 0 and rule.raises(job.resource) and not not_ours(job, rule) and probe.request_is_steady()
 
 
 def is_ours_to_follow(job: Job, rule: Rule, site: Site) -> bool:

@@ -20,6 +20,17 @@ class SlotEvidence(StrEnum):
     ELSEWHERE = "elsewhere"  # the job had run on a machine that was out of sight
 
 
+class NoticeState(StrEnum):
+    DUE = "due"
+    TRIED = "tried"
+    SENT = "sent"
+
+
+class Notice(NamedTuple):
+    state: NoticeState
+    time: int = 0  # of the try
+
+
 class Record(NamedTuple):
     """The job's `Autorelease` attribute: the only state there is. docs/record.md has the format.
 
@@ -37,9 +48,15 @@ class Record(NamedTuple):
     wanted_mb: int = 0  # what the policy wanted, while slots keep the request below that
     no_slot_since: int = 0  # when a pass first found no slot for the job
     next_mb: int = 0  # the request that a pass is about to give the idle job
+    gave_up_for: str = ""  # the reason
+    site_notice: Notice | None = None  # of the giving up, by a superuser's copy
+    own_notice: Notice | None = None  # the same, by the owner's own copy
 
     def without_notes(self) -> "Record":
-        return self._replace(gave_up=-1, no_slot_since=0, next_mb=0)
+        return self.not_given_up()._replace(no_slot_since=0, next_mb=0)
+
+    def not_given_up(self) -> "Record":
+        return self._replace(gave_up=-1, gave_up_for="", site_notice=None, own_notice=None)
 
 
 class Group(NamedTuple):

@@ -73,13 +73,14 @@ def decide_kill(job: Job, probe: Probe, kill: Kill, context: Context) -> Decisio
         return None
     draft = draft_retry(job, kill, rule, context)
     refusal = (
-        not_ours(job, probe, rule)
+        not_ours(job, rule)
         or left_to_others(job, probe, kill, rule, site, now)
         or still_leaving(job, now)
+        or cannot_be_guarded(probe)
         or raise_is_pointless(job, kill, rule, site)
     )
     decision = draft.instead(*refusal) if refusal else approve(draft, probe, site)
-    return record_giving_up(decision, probe, context)
+    return record_giving_up(decision, context.now)
 
 
 def draft_retry(job: Job, kill: Kill, rule: Rule, context: Context) -> Decision:
@@ -108,6 +109,22 @@ def still_leaving(job: Job, now: float) -> Refusal | None:
     if job.has_shadow and now - job.since < 15 * MINUTE:
         return Reason.CHANGED, "it is still leaving its machine"
     return None
+
+
+def cannot_be_guarded(probe: Probe) -> Refusal | None:
+    if probe.request_is_steady():
+        return None
+    return Reason.UNREADABLE, "its request changes at every reading, so no write to it can be guarded"
+
+
+def decide_unreadable(job: Job, probe: Probe, why: str, context: Context) -> Decision:
+    """For a job whose expressions cannot be evaluated. `job` and `probe` know only its plain values."""
+    rule, kill = rule_for(probe, context.policy), find_kill(job, context.policy.memory_holds)
+    decision = Decision(job, rule, None, Reason.UNREADABLE, why)
+    is_too_old = job.since and context.now - job.since > rule.max_hold_age_s
+    if job.status != HELD or not kill or not_ours(job, rule) or is_too_old:
+        return decision
+    return record_giving_up(decision, context.now)
 
 
 def raise_is_pointless(job: Job, kill: Kill, rule: Rule, site: Site) -> Refusal | None:

@@ -59,11 +59,16 @@ class Policy:
     memory_holds: tuple[MemoryHold, ...] = ()
     max_releases: int = 10000
     notify: tuple[str, ...] = ()  # a command
+    contact: str = ""  # a line for owners whose jobs the policy has stopped
     path: str | None = None  # None for the built-in one
 
     @property
     def source(self) -> str:
         return printable(self.path or "built-in")
+
+    @property
+    def is_the_sites(self) -> bool:
+        return bool(self.contact) or (self.path or "").startswith("/etc/")
 
     def with_values(self, **values: Any) -> "Policy":
         """The same with these values in every rule."""

@@ -21,6 +21,7 @@ class Site:
     submit_requirements: tuple[tuple[str, str], ...] = ()  # the name of each, and its expression
     has_user_maps: bool = False  # userMap() gives here what it gives in the schedd
     flocks_to: tuple[str, ...] = ()  # the collectors of other pools
+    mail_domain: str = "localhost"
 
     def shows_slots_for(self, job: Job, rule: Rule) -> bool:
         """A job may flock to a pool of its owner's choice, which is never asked. Our slots say nothing about that."""

@@ -68,7 +68,7 @@ def restore(job: Job, probe: Probe, rule: Rule, context: Context) -> Decision | 
 
 
 def without_a_slot(raised: Sequence[View], rule: Rule, context: Context) -> Decision:
-    job, probe = raised[0]
+    job = raised[0][0]
     why = f"idle, and no slot in sight can take its {size(job.request_mb)}"
     waiting = Decision(job, rule, None, Reason.LARGEST_SLOT, why, has_no_slot=True)
     if has_waited_enough(job, rule, context.now):
@@ -76,7 +76,7 @@ def without_a_slot(raised: Sequence[View], rule: Rule, context: Context) -> Deci
             return waiting.instead(Reason.SITE_UNKNOWN, "the schedd's settings could not be read")
         if lowered := lower_any([view for view in raised if view[0].record.basis], rule, context):
             return lowered
-    return record_giving_up(waiting, probe, context)
+    return record_giving_up(waiting, context.now)
 
 
 def lower_any(ours: list[View], rule: Rule, context: Context) -> Decision | None:

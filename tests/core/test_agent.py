@@ -1,15 +1,20 @@
 """The parts of the agent that need no schedd: batches, turns, the time budget, and when a watch ends."""
 
+import pytest
 from builders import NOW, World, decide_job, killed
 from hypothesis import given
 from hypothesis import strategies as st
 
 from autorelease.agent import batches
 from autorelease.agent.time_budget import Budget
-from autorelease.agent.watch import ALL_DONE, NEED_A_PERSON, Ending, Remaining
+from autorelease.agent.watch import ALL_DONE, NEED_A_PERSON, Dag, Ending, Member, Remaining, any_can_move
+from autorelease.core import notices
+from autorelease.core.job import Notice, NoticeState, Record
 from autorelease.core.policy import Policy
 from autorelease.core.probe import Site
 from autorelease.core.turns import in_turns
+
+DUE, TRIED, SENT = NoticeState
 
 
 def planned(*jobs):
@@ -68,7 +73,7 @@ def test_writing_stops_in_time_to_tell_of_it():
 
 def statuses(*passes):
     ending = Ending()
-    return [ending.exit_status(left, now) for now, left in passes]
+    return [ending.exit_status(left._replace(seen_at=now)) for now, left in passes]
 
 
 STUCK = Remaining(jobs=1, stuck=frozenset({"1.0"}))
@@ -77,9 +82,42 @@ STUCK = Remaining(jobs=1, stuck=frozenset({"1.0"}))
 def test_a_watch_ends_when_nothing_is_left_or_two_passes_find_it_all_stuck():
     assert statuses((0, Remaining(jobs=1)), (1, Remaining(jobs=1)), (2, Remaining(jobs=0))) == [None, None, ALL_DONE]
     assert statuses((0, STUCK), (1, STUCK)) == [None, NEED_A_PERSON]
-    assert statuses((0, STUCK._replace(jobs=2)), (1, STUCK._replace(jobs=2)), (2, STUCK)) == [None] * 3
+    busy = STUCK._replace(jobs=2, can_move=True)
+    assert statuses((0, busy), (1, busy), (2, STUCK)) == [None] * 3
 
 
-def test_a_dag_gets_time_to_submit_more():
-    left = STUCK._replace(jobs=2, dags=1)
-    assert statuses((0, left), (19, left), (20, left)) == [None, None, NEED_A_PERSON]
+def test_what_a_dag_says_counts_only_if_it_is_newer_than_the_last_change():
+    reports = [(now, STUCK._replace(jobs=2, quiet_at=at)) for now, at in ((100, 90), (200, 119), (240, 239))]
+    assert statuses(*reports) == [None, None, NEED_A_PERSON]
+
+
+DAGMAN, HELD_NODE, OTHER_NODE = Member("1.0", 1, 0), Member("2.0", 2, 1), Member("3.0", 3, 1)
+DAGS = {
+    "its only node is stuck": ([HELD_NODE], Dag(0, scripts=0, nodes_queued=1), False),
+    "a script runs": ([HELD_NODE], Dag(0, scripts=1, nodes_queued=1), True),
+    "another node runs": ([HELD_NODE, OTHER_NODE], Dag(0, scripts=0, nodes_queued=2), True),
+    "another has just ended": ([HELD_NODE], Dag(0, scripts=0, nodes_queued=2), True),
+    "the other is a SERVICE node": ([HELD_NODE, OTHER_NODE], Dag(0, scripts=0, nodes_queued=1), False),
+    "the node has another job": ([HELD_NODE, Member("2.1", 2, 1)], Dag(0, scripts=0, nodes_queued=1), True),
+    "DAGMan has crashed": ([HELD_NODE], None, True),
+}
+
+
+@pytest.mark.parametrize(("nodes", "dag", "can_move"), DAGS.values(), ids=DAGS)
+def test_whether_a_dag_can_move(nodes, dag, can_move):
+    assert any_can_move([DAGMAN, *nodes], {1: dag} if dag else {}, frozenset({"2.0"})) == can_move
+
+
+def due_among(*notices_and_owners):
+    def given_up(notice, owner):
+        return killed(65536, owner=owner, record=Record(gave_up=1, site_notice=notice, own_notice=Notice(SENT, NOW)))
+
+    decisions = planned(*(given_up(*pair) for pair in notices_and_owners))
+    return [decision.job.proc for decision in notices.due_now(decisions, True, NOW)]
+
+
+def test_an_owner_gets_the_first_notice_at_once_and_then_one_an_hour_and_a_failed_one_after_a_pause():
+    due = Notice(DUE)
+    assert due_among((due, "a"), (None, "a"), (Notice(SENT, NOW - 3600), "a")) == [0]
+    assert due_among((due, "a"), (Notice(SENT, NOW - 3599), "a"), (due, "b")) == [2]
+    assert due_among((due, "a"), (Notice(TRIED, NOW - 599), "a"), (Notice(TRIED, NOW - 600), "b")) == [2]

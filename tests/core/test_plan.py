@@ -5,8 +5,9 @@ from fractions import Fraction
 import pytest
 from builders import NOW, World, decide_job, killed
 
+from autorelease.core.change_checks import size_by_hand
 from autorelease.core.decision import Reason
-from autorelease.core.job import IDLE, RUNNING, Record, SlotEvidence
+from autorelease.core.job import IDLE, RUNNING, Notice, NoticeState, Record, SlotEvidence
 from autorelease.core.plan import within_max_releases
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.probe import Limit, Site
@@ -140,6 +141,7 @@ def test_the_first_rule_that_matches_wins():
     assert (decision.rule.name, decision.new_mb) == ("b", 6144)
 
 
+BOTH_DUE = dict.fromkeys(["site_notice", "own_notice"], Notice(NoticeState.DUE))
 RECORDS = {
     "blind": (
         killed(2100),
@@ -179,7 +181,7 @@ RECORDS = {
     "given up": (
         killed(since=NOW - 1200, record=Record(no_slot_since=NOW - 1200)),
         World(2048),
-        Record(slot_mb=2048, no_slot_since=NOW - 1200, gave_up=1),
+        Record(slot_mb=2048, no_slot_since=NOW - 1200, gave_up=1, gave_up_for="largest_slot", **BOTH_DUE),
     ),
 }
 
@@ -191,7 +193,7 @@ def test_the_record(job, world, record):
 
 def test_giving_up_is_news_once_for_each_hold_and_only_for_our_own_jobs():
     first = decide(killed(65536))
-    assert (first.gives_up, first.by_hand_mb) == (True, 131072)
+    assert first.gives_up
     assert decide(killed(65536, record=first.change.record)).change is None
     assert decide(killed(65536, record=first.change.record, num_holds=2)).gives_up
     for fields in ({"opted_out": True}, {"manager": "x"}, {"newer_record": True}, {"since": 1}):
@@ -199,10 +201,14 @@ def test_giving_up_is_news_once_for_each_hold_and_only_for_our_own_jobs():
 
 
 def test_the_size_to_set_by_hand_can_run_and_is_safe():
-    assert decide(killed(128), max_retries=0).by_hand_mb == 1024
-    assert decide(killed(), World(3000), max_retries=0).by_hand_mb == 3000
-    assert decide(killed(), World(2048), max_retries=0).by_hand_mb == 0
-    assert decide(killed(), World(effect=Reason.WOULD_BE_REMOVED), max_retries=0).by_hand_mb == 0
+    def by_hand(job, world):
+        return size_by_hand(decide(job, world, max_retries=0), world, Site())
+
+    assert by_hand(killed(128), World()) == 1024
+    assert by_hand(killed(65536), World()) == 131072
+    assert by_hand(killed(), World(3000)) == 3000
+    assert by_hand(killed(), World(2048)) == 0
+    assert by_hand(killed(), World(effect=Reason.WOULD_BE_REMOVED)) == 0
 
 
 def raised(basis=SlotEvidence.NO_SLOTS, waited=20 * 60, to_mb=65536, wanted_mb=0, **fields):

@@ -38,7 +38,7 @@ def test_a_bug_in_the_planner(pool, tmp_path):
     assert reasons(done) == {unlucky: "internal_error", other: "retry"}
     assert states(pool) == {unlucky: (HELD, 1024), other: (IDLE, 4096)}
     assert "in faulty" in events(done, "pass_failed")[0]["error"]
-    assert not (tmp_path / "prom").exists()
+    assert "last_success" not in (tmp_path / "prom").read_text()
     assert "\n    ZeroDivisionError: in one process" in with_a_bug(pool, "run", "--debug").stderr
 
 

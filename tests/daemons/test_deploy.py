@@ -161,3 +161,4 @@ def test_the_units_pass_systemd_analyze_and_bound_their_memory(tmp_path, service
     env = {**os.environ, "XDG_RUNTIME_DIR": str(tmp_path)}
     assert "autorelease." not in sh("systemd-analyze", scope, "verify", *tmp_path.iterdir(), env=env).stderr
     assert "\nMemoryMax=" in text
+    assert ("\nNoNewPrivileges" in text) == (service == "autorelease.service")  # which would defeat a user's sendmail

@@ -91,7 +91,9 @@ def test_opt_outs_removals_giving_up_and_the_metrics_cover_disk(pool, tmp_path):
     assert [(event["job"], event["resource"]) for event in events(done, "job_given_up")] == [
         (job, "disk") for job in list(expected)[1:]
     ]
-    assert 'autorelease_jobs_needing_a_person{resource="disk"} 2.0' in (tmp_path / "prom").read_text()
+    assert (
+        'autorelease_jobs_needing_a_person{resource="disk",schedd="localhost"} 2.0' in (tmp_path / "prom").read_text()
+    )
     assert {ad["JobStatus"] for ad in pool.jobs().values()} == {HELD}
 
 

@@ -9,8 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import HELD, IDLE, events, frozen, on_a_terminal, policy, states
-from prometheus_client.parser import text_string_to_metric_families
+from helpers import HELD, IDLE, events, frozen, metrics_in, on_a_terminal, policy, states
 
 from autorelease.agent.batches import BATCH
 from testpool.keeper import descendants
@@ -129,15 +128,31 @@ def test_metrics_describe_the_last_good_pass(start, tmp_path):
 
     pool.autorelease("run", "--metrics-file", path)
 
-    text = path.read_text()
-    found = {(s.name, *s.labels.values()): s.value for f in text_string_to_metric_families(text) for s in f.samples}
-    assert began <= found.pop(("autorelease_last_success_timestamp_seconds",)) <= time.time()
-    assert found.pop(("autorelease_pass_duration_seconds",)) > 0
+    found = metrics_in(path)
+    assert began <= found.pop(("last_success_timestamp_seconds",)) <= time.time()
+    assert found.pop(("pass_duration_seconds",)) > 0
     assert {key: value for key, value in found.items() if value} == {
-        ("autorelease_jobs", "raise", "retry"): 3,
-        ("autorelease_jobs", "leave", "max_memory"): 1,
-        ("autorelease_jobs_needing_a_person", "memory"): 1,
+        ("jobs", "raise", "retry"): 3,
+        ("jobs", "leave", "max_memory"): 1,
+        ("jobs_needing_a_person", "memory"): 1,
+        ("jobs_given_up", "max_memory"): 1,
+        ("raises_total", "default"): 3,
+        ("given_up_total", "default"): 1,
     }
+    pool.submit_one(held())
+    pool.autorelease("run", "--metrics-file", path)
+    assert (metrics_in(path)["raises_total", "default"], metrics_in(path)["given_up_total", "default"]) == (4, 1)
+
+    pool.submit_one(held())
+    pool.reconfigure("IMMUTABLE_JOB_ATTRS = RequestMemory")
+    began = time.time()
+    pool.autorelease("run", "--metrics-file", path, status=1)
+    assert (
+        metrics_in(path)["last_success_timestamp_seconds",] >= began,
+        metrics_in(path)["jobs", "wait", "refused"],
+    ) == (True, 1)
+
+    text = path.read_text()
     pool.stop("schedd")
     pool.autorelease("run", "--metrics-file", path, status=1)
     assert path.read_text() == text

@@ -10,7 +10,16 @@ from autorelease.core.job import Record
 from autorelease.core.resource import RESOURCES
 
 few = st.integers(0, 3)
-records = st.none() | st.builds(Record, to_mb=few, next_mb=few, no_slot_since=few, gave_up=st.integers(-1, 3))
+records = st.none() | st.builds(
+    Record,
+    to_mb=few,
+    next_mb=few,
+    no_slot_since=few,
+    gave_up_for=st.just(""),
+    site_notice=st.none(),
+    own_notice=st.none(),
+    gave_up=st.integers(-1, 3),
+)
 
 
 @given(st.sampled_from(RESOURCES), records, st.integers(1, 3), st.none() | few)

@@ -169,7 +169,11 @@ def test_a_sites_own_expression_decides_whatever_its_reason_says():
 junk = st.sampled_from(["undefined", "error", "true", '"x"', '"8GB"', "-1", "0", "1e18", "2.5", "{}", "TARGET.Memory"])
 values = sizes | junk
 counts = st.integers(-1, 5)
-records = st.builds(Record, counts, counts, sizes, sizes, sizes, sizes).map(lambda record: record_text(record, "x", 0))
+records = (
+    st.tuples(counts, counts, sizes, sizes, sizes, sizes)
+    .map(lambda fields: Record(*fields))
+    .map(lambda record: record_text(record, "x", 0))
+)
 messages = st.builds(kernel_message, sizes, sizes) | st.sampled_from(["memory", "out-of-memory event", "disk", ""])
 odd_ads = st.fixed_dictionaries(
     {

@@ -14,7 +14,9 @@ from autorelease.errors import BadInput
 
 
 def explain(queue: Queue, policy: Policy, word: Word, commands: CommandBuilder) -> Explanation:
-    explanation = Explanation(commands._replace(name=commands.name or queue.saved_from), queue.now)
+    explanation = Explanation(
+        commands._replace(name=commands.name or queue.saved_from, binds_owners=policy.is_the_sites), queue.now
+    )
     reader, scope = Reader(queue, policy), resolve(Selection((word,)), queue)
     ads = find(queue, scope, word)
     if len(ads) == 1 and not is_a_running_dag(ads[0]):

@@ -36,10 +36,16 @@ def explain_job(reader: Reader, scope: Scope, ad: Ad, explanation: Explanation) 
         what_next.describe_next(explanation, facts, is_planned=decision is not None)
         explanation.add("Note", *facts.notes, *about_its_host(reader, facts.runs.job))
         explanation.fields = fields_of(facts.runs.job, decision) | figures_of(facts)
-    if decision and scope.me and owner_of(scope.me) != job.owner:
-        explanation.add("Note", f"Only a pass by {job.owner} or by a queue superuser acts on this job.")
+    if decision and decision.needs_a_person and reader.policy.contact:
+        explanation.add("Contact", reader.policy.contact)
+    about_who_acts(explanation, scope, decision)
     if is_waiting:
         explanation.add("Note", *reader.queue.caveats)
+
+
+def about_who_acts(explanation: Explanation, scope: Scope, decision: Decision | None) -> None:
+    if decision and scope.me and owner_of(scope.me) != decision.job.owner:
+        explanation.add("Note", f"Only a pass by {decision.job.owner} or by a queue superuser acts on this job.")
 
 
 def decision_for(job: Job, reader: Reader, scope: Scope) -> Decision | None:

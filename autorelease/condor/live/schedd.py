@@ -87,6 +87,11 @@ class Schedd:
         superusers = self._site_and_superusers[1]
         return owner_of(user) in superusers.inherent or superusers.lists(user)
 
+    def may_surely_write(self) -> bool:
+        """False for a listed superuser whose record the bindings are too old to ask for."""
+        user = self.access.user or ""
+        return not (self.access.is_superuser and self.needs_a_record(user)) or bool(self.has_record(user))
+
     def needs_a_record(self, user: str) -> bool:
         return owner_of(user) not in self._site_and_superusers[1].inherent
 

@@ -59,6 +59,7 @@ def read_site(settings: Settings, schedd_ad: Callable[[], Ad], has_user_maps: bo
         remove=settings.expressions("SYSTEM_PERIODIC_REMOVE"),
         submit_requirements=submit_requirements(settings, schedd_ad),
         has_user_maps=has_user_maps,
+        mail_domain=settings.text("EMAIL_DOMAIN") or settings.text("UID_DOMAIN"),
         flocks_to=tuple(settings.words("FLOCK_COLLECTOR_HOSTS")),
     )
 
