@@ -33,13 +33,17 @@ def apply(schedd: Schedd, decisions: Iterable[Decision], has_time: Callable[[], 
 
 
 def apply_batch(schedd: Schedd, batch: Batch, has_time: Callable[[], bool]) -> list[Decision]:
-    """One refused job fails a whole edit, and must not stop other people's. So a refusal splits the batch by owner."""
+    """One refused job fails a whole edit, and must not stop other people's. So a refusal splits the batch by owner.
+
+    A note is only left for the next pass. It may be for a job whose attributes change at every reading, and a guard
+    that such a job fails by chance cannot be told from a refusal.
+    """
     try:
         return write(schedd, batch, has_time)
     except Refused as refusal:
         by_owner = grouped(flat(batch), lambda decision: decision.job.owner).values()
         if len(by_owner) == 1:
-            return [decision.instead(Reason.REFUSED, str(refusal)) for decision in flat(batch)]
+            return [decision.unwritten(Reason.REFUSED, str(refusal)) for decision in flat(batch)]
         parts = (list(grouped(theirs, changes_of).values()) for theirs in by_owner)
         return flat(apply_batch(schedd, part, has_time) for part in parts)
 

@@ -102,3 +102,10 @@ def test_jobs_that_crash_stall_or_bloat_their_reader_are_named_by_every_command_
     said = output_of("report")
     assert f"Skipped as unreadable: {bad[0]} {bad[2]} {many}.0" in said
     assert "1 job, by autorelease" in said
+
+
+def test_a_job_that_meets_its_guard_only_by_chance_fails_no_pass(pool):
+    pool.condor("condor_qedit", pool.submit_one(held()), "NumHolds", "random(2)")
+    for _ in range(12):
+        assert set(reasons(pool.autorelease("run", "--json")).values()) == {"unreadable"}
+        pool.condor("condor_qedit", "-constraint", "true", "Autorelease", "undefined")
