@@ -11,7 +11,8 @@ from typing import Any
 
 from autorelease.condor import classads
 from autorelease.core.holds import BY_A_PERSON
-from autorelease.core.policy import MemoryHold, Policy, Rule
+from autorelease.core.policy import NamedHold, Policy, Rule
+from autorelease.core.resource import RESOURCES
 from autorelease.errors import BadInput
 from autorelease.units import parse_cap, parse_duration, parse_size, printable
 
@@ -76,7 +77,9 @@ def command(value: object) -> tuple[str, ...]:
 
 def tables(value: object) -> list[dict[str, Any]]:
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
-        raise ValueError("start each entry with its heading in double brackets: [[rule]] or [[memory_hold]]")
+        raise ValueError(
+            "start each entry with its heading in double brackets: [[rule]], [[memory_hold]] or [[disk_hold]]"
+        )
     return value
 
 
@@ -103,6 +106,7 @@ TOP: Keys = {
     "contact": line,
     "rule": tables,
     "memory_hold": tables,
+    "disk_hold": tables,
 }
 RULE: Keys = {**SETTINGS, "name": name, "match": classads.checked}
 HOLD: Keys = {"code": hold_code, "subcode": whole_number, "reason": pattern}
@@ -161,22 +165,31 @@ def parse_policy(text: str, path: str = "policy.toml") -> Policy:
         if rule.name in (other.name for other in rules):
             problems.append(f"{where}name: an earlier rule is called {rule.name!r} too. Rename one")
         rules.append(rule)
-    holds = []
-    for index, table in enumerate(top.get("memory_hold", []), 1):
-        holds.append(read_table(table, HOLD, f"memory_hold {index}: ", problems))
-        if "code" not in table:
-            problems.append(f"memory_hold {index}: code: missing. Give the HoldReasonCode, such as code = 3")
+    holds = read_holds(top, problems)
     if problems:
         raise BadInput(f"The policy {source} cannot be used:" + "".join(f"\n  {printable(one)}" for one in problems))
     return Policy(
         default,
         tuple(rules),
-        tuple(MemoryHold(**hold) for hold in holds),
+        tuple(holds),
         max_releases=top.get("max_releases", Policy.max_releases),
         notify=top.get("notify", ()),
         contact=top.get("contact", ""),
         path=path,
     )
+
+
+def read_holds(top: dict[str, Any], problems: list[str]) -> list[NamedHold]:
+    holds = []
+    for resource in RESOURCES:
+        for index, table in enumerate(top.get(f"{resource.name}_hold", []), 1):
+            where = f"{resource.name}_hold {index}: "
+            values = read_table(table, HOLD, where, problems)
+            if "code" not in table:
+                problems.append(f"{where}code: missing. Give the HoldReasonCode, such as code = 3")
+            if "code" in values:
+                holds.append(NamedHold(**values, resource=resource))
+    return holds
 
 
 def parse_toml(text: str, source: str) -> dict[str, Any]:

@@ -16,6 +16,8 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
 
+from autorelease.core.alike import program_of
+from autorelease.core.job import IDLE, Job
 from autorelease.core.policy import Policy, Rule
 from autorelease.units import divide_up, round_up
 from benchmarks.cluster import Cluster, Task
@@ -32,6 +34,7 @@ SCHEMES = {
 class Workload(NamedTuple):
     change: Callable[[list[Task]], list[Task]] = list
     resubmitted: Callable[[list[Task]], list[Task]] | None = None  # if so, each group's first half ran earlier
+    stranger: Job | None = None  # if so, that half were jobs like this one, and 16 times larger
 
 
 class Cost(NamedTuple):
@@ -43,6 +46,11 @@ def scaled(task: Task, factor: float) -> Task:
     return task._replace(peak_mb=min(math.ceil(task.peak_mb * factor), DOUBLING.max_memory_mb))
 
 
+def python(script: str) -> str:
+    return program_of("/usr/bin/python3", script)
+
+
+SCORED = Job(1, 0, "alice", IDLE, program=python("fit.py"), request_mb=1024)
 WORKLOADS = {
     "as traced": Workload(),
     "two kinds of job": Workload(lambda tasks: [scaled(task, 4 if n % 2 else 1) for n, task in enumerate(tasks)]),
@@ -50,6 +58,8 @@ WORKLOADS = {
     "one job 10 times larger": Workload(lambda tasks: [scaled(tasks[0], 10), *tasks[1:]]),  # first, to mislead most
     "a second submission": Workload(resubmitted=list),
     "the same, half the size": Workload(resubmitted=lambda tasks: [scaled(task, 0.5) for task in tasks]),
+    "unlike requests in a cluster": Workload(resubmitted=list, stranger=SCORED._replace(request_mb=16 * 1024)),
+    "another script ran earlier": Workload(resubmitted=list, stranger=SCORED._replace(program=python("other.py"))),
 }
 
 
@@ -73,8 +83,10 @@ def scored_part(tasks: list[Task], workload: Workload) -> list[Task]:
 
 def simulate(tasks: list[Task], first_mb: int, slots: int, lost: float, rule: Rule, workload: Workload) -> Cluster:
     cluster = Cluster(scored_part(tasks, workload), first_mb, slots, lost, Policy(rule))
-    if workload.resubmitted and rule.learn_retries:
-        cluster.earlier = list(Cluster(tasks[: len(tasks) // 2], first_mb, slots, lost, Policy(rule)).run().succeeded)
+    # The product's own rule says whether the first half is learned from.
+    if workload.resubmitted and rule.learn_retries and (workload.stranger or SCORED).kind == SCORED.kind:
+        half = [scaled(task, 16 if workload.stranger else 1) for task in tasks[: len(tasks) // 2]]
+        cluster.earlier = list(Cluster(half, first_mb, slots, lost, Policy(rule)).run().succeeded)
     return cluster.run()
 
 
@@ -114,13 +126,13 @@ def mean(costs: list[Cost]) -> Cost:
 def row(title: str, scores: list[dict[str, Cost]]) -> None:
     figures = "".join("{:8.3f} /{:6.3f}".format(*mean([one[scheme] for one in scores])) for scheme in SCHEMES)
     worst = (max(one[scheme].waste for one in scores) for scheme in ("both keys", "learn_retries"))
-    print(f"{title:26}{figures}" + ("{:10.2f}{:6.2f}".format(*worst) if len(scores) > 1 else ""), flush=True)
+    print(f"{title:30}{figures}" + ("{:10.2f}{:6.2f}".format(*worst) if len(scores) > 1 else ""), flush=True)
 
 
 def main(folder: str) -> None:
     if not (paths := sorted(Path(folder).glob("*.csv"))):
         sys.exit(f"No *.csv in {folder!r}. {__doc__}")
-    print(f"{'Waste / kills':26}{''.join(f'{scheme:>16}' for scheme in SCHEMES)}  their worst workflow")
+    print(f"{'Waste / kills':30}{''.join(f'{scheme:>16}' for scheme in SCHEMES)}  their worst workflow")
     with ProcessPoolExecutor() as workers:
         pending = {name: workers.map(score, paths, itertools.repeat(name)) for name in WORKLOADS}
         for name, results in pending.items():

@@ -39,6 +39,7 @@ def job_fields(job: JobSummary) -> dict[str, object]:
         "job": job.job,
         "owner": job.owner,
         "executable": job.executable,
+        "program": job.program,
         "resource": job.resource.name,
         "first_request_mb": job.first_mb or None,
         "last_request_mb": job.request_mb or None,
@@ -124,7 +125,7 @@ def programs_lines(rows: list[Row]) -> Iterator[str]:
 
 
 def row_cells(row: Row) -> tuple[str, ...]:
-    program = row.executable + ("" if row.resource == "memory" else f" ({row.resource})")
+    program = row.program + ("" if row.resource == "memory" else f" ({row.resource})")
     return (
         row.owner,
         f"{row.kills:,}",
@@ -140,7 +141,7 @@ def line(text: str) -> str:
 
 
 def row_lines(row: Row) -> Iterator[str]:
-    yield screen.wrapped(f"{row.owner}  {row.executable}")
+    yield screen.wrapped(f"{row.owner}  {row.program}")
     fates = [f"{row.raised:,} raised", f"{row.finished:,} succeeded", f"{row.still_held:,} still held"]
     fates += [
         f"{jobs:,} {fate}" for jobs, fate in ((row.failed, "failed"), (row.removed_while_held, "removed")) if jobs
@@ -183,7 +184,7 @@ def over_request_lines(over_requests: list[OverRequest]) -> Iterator[str]:
             size(one.request_mb),
             size(one.request_memory_mb),
             hours(one.gb_hours),
-            one.executable,
+            one.program,
         )
         for one in over_requests[:OVER_REQUESTS]
     ]

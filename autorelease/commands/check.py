@@ -116,6 +116,11 @@ def check_site(schedd: Schedd, policy: Policy, findings: Findings) -> None:
     periodic = plural(len(site.release + site.hold + site.remove), "SYSTEM_PERIODIC expression")
     topics["site"] = f"{periodic} and {plural(len(site.submit_requirements), 'submit requirement')} to respect"
     findings.warnings += [*unforeseeable(site), *acts_before_a_pass(site, schedd.now), *cooling_down(schedd)]
+    topics["native"] = "the schedd can retry a job with no hold, so the native snippets work"
+    if not site.retries_natively:
+        topics["native"] = "the schedd is older than 25.2.1, so retry_request_memory and the native snippets do nothing"
+        if "TransformOnEvict" in schedd.settings(lambda settings: settings.text("JOB_TRANSFORM_Autorelease")):
+            findings.warnings.append("The site-native snippet is installed, and does nothing here. Use --form site.")
     findings.warnings += schedd.settings(lambda settings: list(defeating_settings(settings, policy)))
     most_retries = max((rule.max_retries for rule in policy.enabled_rules), default=0)
     if (limit := site.system_max_releases) is not None and limit < most_retries:

@@ -72,7 +72,7 @@ def about_idle_siblings(queue: Queue, decisions: list[Decision]) -> list[str]:
     for decision in decisions:
         job, rule = decision.job, decision.rule
         if decision.kill and job.resource == MEMORY and rule.enabled and not rule.raise_siblings:
-            kills[job.group.cluster] += job.this_retry
+            kills[job.submission] += job.this_retry
     clusters = [cluster for cluster, number in kills.items() if number >= SEVERAL_KILLS]
     if not clusters or not (idle := queue.count(all_of(IS_IDLE, in_groups(clusters))).total()):
         return []

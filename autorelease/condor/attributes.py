@@ -10,11 +10,12 @@ HOLD = ["HoldReason", "HoldReasonCode", "HoldReasonSubCode"]
 USUAL = """
     ClusterId ProcId Owner JobStatus JobUniverse EnteredCurrentStatus Cmd DAGManJobId ImageSize_RAW LastRemoteHost
     NumHolds HoldReasonCode HoldReasonSubCode HoldReason LastHoldReasonCode LastHoldReasonSubCode LastHoldReason
+    Environment RoutedFromJobId CondorCE
 """.split()
 # Most jobs have none of these, and are read more quickly for it.
 RARE = """
     DAGNodeName LastRemotePool RemoteHost WantAutorelease Managed FERMIHTC_AutoRelease TransformOnEvict
-    AutoreleaseRetries MachineAttrGLIDEIN_Site0 MATCH_GLIDEIN_Site
+    AutoreleaseRetries AutoreleaseFirst MemLadder MachineAttrGLIDEIN_Site0 MATCH_GLIDEIN_Site
 """.split()
 PLANNING = """
     PeriodicRelease PeriodicHold PeriodicRemove NotifyUser LastRemoteWallClockTime RemoteUserCpu RemoteSysCpu
@@ -23,15 +24,16 @@ PLANNING = """
 AT_THE_HOLD = ["LastJobStatus", "JobCurrentStartDate"]  # to evaluate a site's hold expression as it was then
 RUNS = """
     ExitCode ExitBySignal ExitSignal LastJobStatus NumJobStarts LastRemoteWallClockTime RemoteWallClockTime RequestCpus
-    NumHoldsByReason NumVacatesByReason AutoreleaseDisk AutoreleaseFirst MemLadder
+    NumHoldsByReason NumVacatesByReason AutoreleaseDisk
 """.split()
+PROGRAM = ["Arguments", "Args", "JobBatchName", "ToilJobName"]  # to tell which jobs are alike
 CLUSTER = (
     "ClusterId JobsIdle JobsRunning JobsHeld JobMaterializeNextProcId TotalSubmitProcs JobMaterializePaused".split()
 )
 DAGMAN = "DAG_AdUpdateTime DAG_NodesPrerun DAG_NodesPostrun DAG_NodesQueued DAG_InRecovery".split()
 EXPLAINING = """
-    RemoveReason VacateReasonCode VacateReasonSubCode QDate RoutedFromJobId RoutedBy RoutedJob RoutedToJobId maxMemory
-    Arguments Args Requirements
+    RemoveReason VacateReasonCode VacateReasonSubCode QDate RoutedBy RoutedJob RoutedToJobId maxMemory
+    Requirements AutoreleaseForm
 """.split()
 
 
@@ -44,6 +46,6 @@ def of_a_job(*resources: Resource) -> list[str]:
     return names
 
 
-OF_RUNS = [*of_a_job(*RESOURCES), *RUNS]  # what job_runs.read_runs reads
+OF_RUNS = [*of_a_job(*RESOURCES), *RUNS, *PROGRAM]  # what job_runs.read_runs reads
 REPORTING = [*OF_RUNS, *PLANNING, *AT_THE_HOLD]
 EVERYTHING = [*IDENTITY, *REPORTING, *CLUSTER, *EXPLAINING]  # what is kept of a saved ad

@@ -35,7 +35,7 @@ def quoted(text: str) -> str:
 
 def maybe_killed(policy: Policy) -> str:
     """Jobs whose hold, or else whose last hold, has a code that memory and disk holds have."""
-    codes = {*CODES, *(hold.code for hold in policy.memory_holds)}
+    codes = {*CODES, *(hold.code for hold in policy.named_holds)}
     return one_of("HoldReasonCode ?: LastHoldReasonCode", sorted(codes))
 
 
@@ -86,3 +86,8 @@ def by_group(values: dict[int, int]) -> str:
 def in_groups(clusters: Iterable[int]) -> str:
     """The jobs of these clusters, and the nodes of these DAGs."""
     return f"{by_group(dict.fromkeys(clusters, 1))} =?= 1"
+
+
+def history_older_than(when: object) -> str:
+    """Where a search of the history can end. A job that was left in the queue enters it long after its own time."""
+    return f'EnteredCurrentStatus < {when} && (unparse(LeaveJobInQueue) == "" || unparse(LeaveJobInQueue) == "false")'

@@ -2,10 +2,10 @@
 
 from autorelease.condor import classads
 from autorelease.condor.classads import Ad, integer, number
-from autorelease.condor.jobs import megabytes, read_job
+from autorelease.condor.jobs import read_job
 from autorelease.condor.sandbox import evaluate_each, first_bug
 from autorelease.core.holds import OUT_OF_RESOURCES, find_kill
-from autorelease.core.job import HELD, Job
+from autorelease.core.job import COMPLETED, HELD, REMOVED, Job
 from autorelease.core.resource import DISK, MEMORY
 from autorelease.core.runs import JobRuns
 from autorelease.errors import Bug
@@ -22,6 +22,8 @@ def read_all_runs(ads: list[Ad]) -> list[JobRuns]:
 
 
 def read_runs(ad: Ad, job: Job) -> JobRuns:
+    if job.status == REMOVED and classads.is_true(ad, f"LastJobStatus =?= {COMPLETED}"):
+        job = job._replace(status=COMPLETED)  # it was left in the queue once it had ended, as Toil does
     all_runs_s = seconds(ad, "RemoteWallClockTime ?: 0")
     return JobRuns(
         job=job,
@@ -37,7 +39,6 @@ def read_runs(ad: Ad, job: Job) -> JobRuns:
         ),
         stops_by_policy=but_for_the_other(ad, job, stops(ad, "StartdHeldJob") + stops(ad, "SystemPolicy")),
         native=bool(job.native_rungs or job.native_retries),
-        first_request_mb=megabytes(ad, "AutoreleaseFirst ?: (MemLadder[0]) ?: 0") if job.resource == MEMORY else 0,
         recorded_at=integer(ad, f"{job.resource.record}.Time ?: 0") if job.record.to_mb else 0,
     )
 

@@ -9,21 +9,13 @@ from typing import Any
 from autorelease.condor import attributes, classads
 from autorelease.condor.classads import Ad, integer, raw_string, string
 from autorelease.condor.expressions import STRING
+from autorelease.condor.managers import MANAGER, WANTED
 from autorelease.condor.record import is_newer, read_record, token_text
+from autorelease.core.alike import is_an_interpreter, program_of
 from autorelease.core.job import HELD, VANILLA, Job
 from autorelease.core.resource import MEMORY, Resource
 from autorelease.units import LARGEST_MB, divide_up, parse_size
 
-# Unquoted, `no` is the name of an attribute and so undefined. Whatever is not plainly a yes opts out:
-# without the words for yes, nothing may be left but quotes and spaces.
-# The site snippets have this same text, so it has nothing that a configuration file would expand or unescape.
-WANTED = (
-    '(unparse(WantAutorelease) == "" || (WantAutorelease || false) =?= true'
-    ' || !regexp("[!%-~]", replace("undefined|true|yes|on", unparse(WantAutorelease), "", "if")))'
-)
-MANAGER = (
-    'Managed =?= "External" ? "a job router" : (FERMIHTC_AutoRelease || false) =?= true ? "FERMIHTC_AutoRelease" : ""'
-)
 RAN_ON_A_PILOT = '(MachineAttrGLIDEIN_Site0 ?: MATCH_GLIDEIN_Site ?: "Unknown") != "Unknown"'
 MOVES_WITH_EACH_RUN = re.compile(r"usage|residentset|imagesize|^num|count$|^last|hold|provisioned|^match_")
 
@@ -56,7 +48,7 @@ def numbers(resource: Resource, hold: str) -> classads.Integers:
 @cache
 def anything_rare(resource: Resource) -> str:
     names = [*attributes.RARE, resource.record, resource.owner_cap]
-    return f'strcat({", ".join(f"unparse({name})" for name in names)}) != ""'
+    return f'strcat({", ".join(f"unparse({name})" for name in names)}, {MANAGER}) != ""'
 
 
 def read_job(ad: Ad, resource: Resource = MEMORY) -> Job:
@@ -68,15 +60,26 @@ def read_job(ad: Ad, resource: Resource = MEMORY) -> Job:
     fields |= read_request(ad, resource)
     if classads.is_true(ad, anything_rare(resource)):
         fields |= read_rare(ad, resource, fields["request_mb"])
+    executable = sys.intern(string(ad, "Cmd"))
     return Job(
         status=status,
         resource=resource,
         owner=sys.intern(string(ad, "Owner")),
-        executable=sys.intern(string(ad, "Cmd")),
+        executable=executable,
+        program=read_program(ad, executable),
         host=sys.intern(string(ad, 'LastRemoteHost ?: ""').rpartition("@")[2]),
         message=sys.intern(string(ad, f'{hold} ?: ""')),
         **fields,
     )
+
+
+def read_program(ad: Ad, executable: str) -> str:
+    if not is_an_interpreter(executable):
+        return program_of(executable)
+    task = string(
+        ad, 'ToilJobName ?: (DAGManJobId is undefined ? JobBatchName : undefined) ?: ""'
+    )  # a node's is its DAG's
+    return sys.intern(program_of(executable, string(ad, 'Arguments ?: Args ?: ""'), task))
 
 
 def read_request(ad: Ad, resource: Resource) -> dict[str, Any]:
@@ -101,6 +104,7 @@ def read_rare(ad: Ad, resource: Resource, request_mb: int) -> dict[str, Any]:
         "owner_cap_mb": read_owner_cap(ad, resource),
         "manager": f"its own retry_request_{resource.name}" if native_rungs is None else string(ad, MANAGER),
         "native_rungs": native_rungs or (),
+        "first_by_a_snippet_mb": megabytes(ad, "AutoreleaseFirst ?: (MemLadder[0]) ?: 0") if resource == MEMORY else 0,
         "native_retries": max(0, integer(ad, "AutoreleaseRetries ?: 0")) if resource == MEMORY else 0,
         **read_state(ad, resource.record, request_mb),
     }

@@ -80,6 +80,8 @@ class Reader:
         texts += [rule.match for rule in self.policy.rules]
         names = {*attributes.of_a_job(*self.policy.resources), *attributes.PLANNING, *self.slots.job_names}
         names.update(self.extra_names, classads.NAME.findall(" ".join(texts)))
+        if self.policy.learns:
+            names.update(attributes.PROGRAM)
         if site.hold:
             names.update(attributes.AT_THE_HOLD)
         return sorted(names)

@@ -40,6 +40,7 @@ def read_record(ad: Ad, attribute: str) -> Record:
         wanted_mb=amount("Wanted"),
         no_slot_since=max(classads.integer(ad, f"{attribute}.NoSlotSince ?: 0"), 0),
         next_mb=amount("Next"),
+        asked_mb=amount("Asked"),
         gave_up_for=word("GaveUpFor") if word("GaveUpFor") in NEEDS_A_PERSON else "",
         site_notice=parse_notice(word("SiteNotice")),
         own_notice=parse_notice(word("OwnNotice")),
@@ -75,6 +76,7 @@ def record_text(record: Record, token: str, now: int) -> str:
     if record.gave_up >= 0:
         fields["GaveUp"] = record.gave_up
     optional = {"Wanted": record.wanted_mb, "NoSlotSince": record.no_slot_since, "Next": record.next_mb}
+    optional["Asked"] = record.asked_mb
     fields |= {name: value for name, value in optional.items() if value}
     if record.gave_up_for:
         fields["GaveUpFor"] = f'"{record.gave_up_for}"'

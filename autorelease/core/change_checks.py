@@ -1,10 +1,13 @@
 """The checks that every change to a request passes, whether the job is held or idle, and the record of it."""
 
+from autorelease.core.alike import size_class
 from autorelease.core.caps import NO_SLOT, policy_cap, within_caps
 from autorelease.core.decision import Cap, Change, Decision, Reason
+from autorelease.core.holds import Kill
 from autorelease.core.job import VANILLA, Job, Notice, NoticeState, Record, SlotEvidence
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.probe import Probe, Site
+from autorelease.core.resource import MEMORY
 from autorelease.units import duration, round_down, round_up, size
 
 Refusal = tuple[Reason, str]  # and the same in words
@@ -91,17 +94,24 @@ def why_no_room(draft: Decision, cap: Cap) -> str:
 
 
 def record_for(draft: Decision, new_mb: int, cap: Cap, wanted_mb: int) -> Record:
-    job, kill, last, basis = draft.job, draft.kill, draft.job.record, draft.sizing.basis
+    job, last, basis = draft.job, draft.job.record, draft.sizing.basis
     if new_mb == job.request_mb:  # whoever set it earlier chose it
         basis, wanted_mb = (last.basis, last.wanted_mb) if job.still_as_raised else (SlotEvidence.NOT_OURS, 0)
-    if kill:
-        from_mb, retry = round_down(kill.limit_mb), job.this_retry - job.native_retries
-        record = Record(hold=job.num_holds, retry=retry, first_mb=last.first_mb or from_mb, from_mb=from_mb)
-    else:  # a change to an idle job answers no hold and costs no retry. `first_mb` is as far as it may be taken back.
-        first_mb = last.first_mb if last.retry or job.still_as_raised else round_up(job.request_mb)
-        record = last.without_notes()._replace(first_mb=first_mb)
+    record = record_so_far(job, draft.kill)
+    if job.resource == MEMORY and size_class(record.first_mb) != job.size_class_mb:  # as in a slot that was larger
+        record = record._replace(asked_mb=job.size_class_mb)
     slot_mb = cap.mb if cap.reason == Reason.LARGEST_SLOT else 0
     return record._replace(to_mb=new_mb, slot_mb=slot_mb, basis=basis, wanted_mb=wanted_mb if wanted_mb > new_mb else 0)
+
+
+def record_so_far(job: Job, kill: Kill | None) -> Record:
+    last = job.record
+    if kill:
+        from_mb, retry = round_down(kill.limit_mb), job.this_retry - job.native_retries
+        return Record(hold=job.num_holds, retry=retry, first_mb=last.first_mb or from_mb, from_mb=from_mb)
+    # A change to an idle job answers no hold and costs no retry. `first_mb` is as far as it may be taken back.
+    first_mb = last.first_mb if last.retry or job.still_as_raised else round_up(job.request_mb)
+    return last.without_notes()._replace(first_mb=first_mb)
 
 
 def which_retry(job: Job, rule: Rule) -> str:

@@ -6,13 +6,15 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from autorelease.core.job import Job
-from autorelease.core.policy import MemoryHold
+from autorelease.core.job import LIMIT, Job
+from autorelease.core.policy import NamedHold
 from autorelease.core.resource import DISK, MEMORY, RESOURCES
 from autorelease.units import LARGEST_MB, parse_size, plural
 
-STARTD, SYSTEM_POLICY, OUT_OF_RESOURCES = 21, 26, 34
-CODES = (STARTD, SYSTEM_POLICY, OUT_OF_RESOURCES)
+JOB_POLICY, FAILED_TO_START, STARTD, SYSTEM_POLICY, OUT_OF_RESOURCES = 3, 6, 21, 26, 34
+CODES = (JOB_POLICY, FAILED_TO_START, STARTD, SYSTEM_POLICY, OUT_OF_RESOURCES)
+# With this subcode, an owner says that a hold of their own is for memory. No policy can name a negative one.
+BY_ITS_OWNER = NamedHold(JOB_POLICY, subcode=-102)
 BY_A_PERSON = (1, 15)  # condor_hold, and hold = true in a submit file
 
 # A host's name, a path, a GPU and a quota may all name a resource in a hold that no larger request cures.
@@ -22,9 +24,10 @@ OTHER_CAUSES = "(time|starts|started)([^a-z]|$)|wall|cpu|[|][|]"
 NEARLY_FULL = 0.9
 BY_REQUEST = "its request"
 
-LIMIT = re.compile(r"over (?:cgroup )?memory limit of (\d{1,9}) (?:megabytes|Mb)")
 USAGE = re.compile(r"(?:Peak|Last measured) usage: (\d{1,9}) megabytes")
-VOLUME = re.compile(r"disk \((\d{1,5}(?:\.\d\d)? [KMG]B)\)")  # 23.9 says 0.00 GB for any small one
+VOLUME = re.compile(
+    r"(?:disk \(|over the limit of )(\d{1,5}(?:\.\d\d)? [KMG]B|\d{1,12}KB)"
+)  # 23.9 says 0.00 GB for any small one
 HOST = re.compile(r"Error from (?:\S*@)?([\w.-]+):")
 
 
@@ -40,21 +43,24 @@ class Kill(NamedTuple):
         return max(self.limit_mb, self.usage_mb)
 
 
-def find_kill(job: Job, site_holds: Sequence[MemoryHold] = ()) -> Kill | None:
+def find_kill(job: Job, site_holds: Sequence[NamedHold] = ()) -> Kill | None:
     """The kill behind the job's hold, or None if the hold is for anything but the job's resource."""
     if job.code in BY_A_PERSON:
         return None
     if by_the_starter(job):
         return at_starters_limit(job)
+    for hold in (BY_ITS_OWNER, *site_holds):
+        if hold.resource == job.resource and hold.covers(job.code, job.subcode, job.message):
+            return at_policys_limit(job)
     if by_the_stock_policy(job) or by_a_site_policy(job):
-        return at_policys_limit(job)
-    if job.resource == MEMORY and any(hold.covers(job.code, job.subcode, job.message) for hold in site_holds):
         return at_policys_limit(job)
     return None
 
 
 def by_the_starter(job: Job) -> bool:
     """The kernel's kill, or a full volume. Memory and disk both had subcode 0 before HTCondor 24.0.12."""
+    if job.code == FAILED_TO_START:  # from 25.10
+        return job.resource == MEMORY and says("OOM killed by cgroup memory limit", job.message)
     if job.code != OUT_OF_RESOURCES:
         return False
     return job.subcode == job.resource.subcode or (job.subcode == 0 and says(job.resource.starter_words, job.message))

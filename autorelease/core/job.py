@@ -1,13 +1,16 @@
 """A job as the planner needs it. Its owner can write nearly all of it, so none of it is trusted."""
 
+import re
 from enum import StrEnum
 from typing import NamedTuple
 
+from autorelease.core.alike import Kind, size_class
 from autorelease.core.resource import MEMORY, Resource
 from autorelease.units import round_up
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
 VANILLA, SCHEDULER_UNIVERSE = 5, 7
+LIMIT = re.compile(r"over (?:cgroup )?memory limit of (\d{1,9}) (?:megabytes|Mb)")  # in a hold's message
 
 
 class SlotEvidence(StrEnum):
@@ -48,6 +51,7 @@ class Record(NamedTuple):
     wanted_mb: int = 0  # what the policy wanted, while slots keep the request below that
     no_slot_since: int = 0  # when a pass first found no slot for the job
     next_mb: int = 0  # the request that a pass is about to give the idle job
+    asked_mb: int = 0  # the size class of its first request, where `first_mb` has another
     gave_up_for: str = ""  # the reason
     site_notice: Notice | None = None  # of the giving up, by a superuser's copy
     own_notice: Notice | None = None  # the same, by the owner's own copy
@@ -60,11 +64,10 @@ class Record(NamedTuple):
 
 
 class Group(NamedTuple):
-    """Siblings: a cluster, or one owner's nodes in one DAG that run the same executable."""
+    """Siblings: the alike jobs of one cluster, or of one DAG."""
 
-    owner: str
-    cluster: int  # for nodes, the cluster of DAGMan itself
-    executable: str | None  # None unless they are nodes
+    cluster: int  # Job.submission
+    kind: Kind
 
 
 class Job(NamedTuple):
@@ -78,6 +81,7 @@ class Job(NamedTuple):
     universe: int = VANILLA
     since: int = 0  # when it entered that status
     executable: str = ""
+    program: str = ""  # as its owner would name it
     dag: int = 0
     node: str = ""  # its name in that DAG
 
@@ -103,6 +107,7 @@ class Job(NamedTuple):
     owner_cap_mb: int | None = None  # 0 if the owner set one that is not a size
     manager: str = ""  # whoever else retries this job
     native_rungs: tuple[int, ...] = ()  # the sizes in its own retry_request_memory
+    first_by_a_snippet_mb: int = 0  # its first request, if a snippet has kept that
     native_retries: int = 0  # raises that the site-native snippet has made
     record: Record = Record()
     record_token: str = ""  # names the write that made its record
@@ -113,8 +118,29 @@ class Job(NamedTuple):
         return f"{self.cluster}.{self.proc}"
 
     @property
+    def submission(self) -> int:
+        """Its cluster, or for a node the cluster of DAGMan itself."""
+        return self.dag or self.cluster
+
+    @property
     def group(self) -> Group:
-        return Group(self.owner, self.dag or self.cluster, self.executable if self.dag else None)
+        return Group(self.submission, self.kind)
+
+    @property
+    def kind(self) -> Kind:
+        return Kind(self.owner, self.program, self.size_class_mb)
+
+    @property
+    def size_class_mb(self) -> int:
+        """Of its first request, as far as its ad still tells. A formula that moves with each run has no size."""
+        if kept_mb := self.first_by_a_snippet_mb or self.record.asked_mb or self.record.first_mb:
+            return size_class(kept_mb)
+        if self.native_rungs:  # which have replaced the first request, but are the same for the whole submission
+            return size_class(self.native_rungs[0] // 2)
+        if self.request_moves:
+            return size_class(0)
+        limit = LIMIT.search(self.message)  # someone may have raised it by hand since
+        return size_class(min(self.request_mb, int(limit[1])) if limit else self.request_mb)
 
     @property
     def raise_recorded(self) -> bool:

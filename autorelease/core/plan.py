@@ -23,7 +23,7 @@ def decide(views: Sequence[View], context: Context) -> Decision | None:
     if status != HELD:
         return decide_idle(views, context) if status == IDLE else None
     for job, probe in views:
-        if kill := find_kill(job, context.policy.memory_holds):
+        if kill := find_kill(job, context.policy.named_holds):
             others = [view for view in views if view[0].resource != job.resource]
             decision = decide_both((job, probe, kill), others, context) or decide_kill(job, probe, kill, context)
             if decision:
@@ -38,7 +38,7 @@ def decide_both(held_for: Killed, others: list[View], context: Context) -> Decis
     other cannot be raised, the job is released all the same: many sites do not enforce that limit.
     """
     for job, probe in others:
-        kill = find_kill(job, context.policy.memory_holds) or outgrown_slot(job)
+        kill = find_kill(job, context.policy.named_holds) or outgrown_slot(job)
         other = kill and decide_kill(job, probe, kill, context)
         if kill and other and other.new_mb:
             return in_one_slot(held_for, (job, probe, kill), other, context)
@@ -119,7 +119,7 @@ def cannot_be_guarded(probe: Probe) -> Refusal | None:
 
 def decide_unreadable(job: Job, probe: Probe, why: str, context: Context) -> Decision:
     """For a job whose expressions cannot be evaluated. `job` and `probe` know only its plain values."""
-    rule, kill = rule_for(probe, context.policy), find_kill(job, context.policy.memory_holds)
+    rule, kill = rule_for(probe, context.policy), find_kill(job, context.policy.named_holds)
     decision = Decision(job, rule, None, Reason.UNREADABLE, why)
     is_too_old = job.since and context.now - job.since > rule.max_hold_age_s
     if job.status != HELD or not kill or not_ours(job, rule) or is_too_old:

@@ -41,12 +41,13 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class MemoryHold:
-    """A site's own kind of memory hold."""
+class NamedHold:
+    """A kind of hold that the policy says is for memory, or for disk."""
 
     code: int
     subcode: int | None = None
     reason: re.Pattern[str] = re.compile("")
+    resource: Resource = MEMORY
 
     def covers(self, code: int, subcode: int, message: str) -> bool:
         return self.code == code and self.subcode in (None, subcode) and bool(self.reason.search(message))
@@ -56,7 +57,7 @@ class MemoryHold:
 class Policy:
     default: Rule = Rule()
     rules: tuple[Rule, ...] = ()
-    memory_holds: tuple[MemoryHold, ...] = ()
+    named_holds: tuple[NamedHold, ...] = ()
     max_releases: int = 10000
     notify: tuple[str, ...] = ()  # a command
     contact: str = ""  # a line for owners whose jobs the policy has stopped

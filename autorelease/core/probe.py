@@ -21,6 +21,7 @@ class Site:
     submit_requirements: tuple[tuple[str, str], ...] = ()  # the name of each, and its expression
     has_user_maps: bool = False  # userMap() gives here what it gives in the schedd
     flocks_to: tuple[str, ...] = ()  # the collectors of other pools
+    retries_natively: bool = True  # it is from 25.2.1 or later
     mail_domain: str = "localhost"
 
     def shows_slots_for(self, job: Job, rule: Rule) -> bool:

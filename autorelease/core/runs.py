@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from autorelease.core.holds import BY_REQUEST, Kill, find_kill
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING, Job
-from autorelease.core.policy import MemoryHold
+from autorelease.core.policy import NamedHold
 from autorelease.core.resource import MEMORY
 
 # ResidentSetSize is taken 8 s into a run and then every 300 s. ImageSize is taken every 5 s.
@@ -25,7 +25,6 @@ class JobRuns(NamedTuple):
     stops_by_starter: int = 0  # for this resource, as far as can be told, whoever retried it
     stops_by_policy: int = 0  # by a startd's or the site's policy, for any cause
     native: bool = False  # HTCondor itself retries it for this resource
-    first_request_mb: int = 0  # if a snippet has kept it
     recorded_at: int = 0  # when its record was last written
 
     @property
@@ -59,7 +58,7 @@ class Need(NamedTuple):
         return self.peak_mb or self.fits_mb
 
 
-def last_kill(runs: JobRuns, site_holds: Sequence[MemoryHold] = ()) -> Kill | None:
+def last_kill(runs: JobRuns, site_holds: Sequence[NamedHold] = ()) -> Kill | None:
     """The ad of a job that has run again has that run's slot and request, which say nothing of the kill."""
     job = runs.job
     kill = find_kill(job, site_holds)
@@ -100,7 +99,9 @@ def seconds_lost(runs: JobRuns, kill: Kill | None) -> float:
 def need_of(runs: JobRuns, kill: Kill | None) -> Need:
     """The one answer to what a job needs, for the report and the learner alike."""
     job = runs.job
-    above_mb = max(kill.limit_mb if kill else 0, job.record.from_mb, runs.first_request_mb if job.native_retries else 0)
+    above_mb = max(
+        kill.base_mb if kill else 0, job.record.from_mb, job.first_by_a_snippet_mb if job.native_retries else 0
+    )
     if not runs.succeeded:
         return Need(above_mb)
     peak_mb = measured_mb(runs, above_mb)

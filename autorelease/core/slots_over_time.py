@@ -110,7 +110,7 @@ def least_to_take_back_to(job: Job, policy: Policy) -> int:
     """Never below the owner's first request, and never to a size that has killed it."""
     if not job.record.retry:
         return max(job.record.first_mb, 1)
-    kill = find_kill(job, policy.memory_holds)
+    kill = find_kill(job, policy.named_holds)
     above_its_kill_mb = max(kill.base_mb + 1, kill.judged_at_mb) if kill else 0
     if kill and kill.source != BY_REQUEST and kill.limit_mb >= job.record.from_mb:
         return above_its_kill_mb

@@ -11,7 +11,7 @@ from autorelease.units import plural, size
 
 MOST_ROWS = 40
 FOLDS: tuple[Callable[[Job], Hashable], ...] = (
-    lambda job: (job.owner, job.dag or job.cluster),
+    lambda job: (job.owner, job.submission),
     lambda job: job.owner,
     lambda job: None,
 )

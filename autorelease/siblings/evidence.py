@@ -1,11 +1,11 @@
 """What a group of jobs has shown, and what that means for one of them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
 from autorelease.core.job import RUNNING, Job
-from autorelease.core.policy import MemoryHold, Policy, Rule
+from autorelease.core.policy import NamedHold, Policy, Rule
 from autorelease.core.runs import JobRuns, kills_of, last_kill, need_of, seconds_lost
 from autorelease.core.sizing import grow
 from autorelease.siblings.estimate import Estimate, Sibling, learn
@@ -40,24 +40,40 @@ class GroupEstimate(NamedTuple):
         return mb, f"an earlier try of this node was killed at {size(before.killed_mb)}"
 
 
-def learn_from(group: Sequence[JobRuns], earlier: Sequence[JobRuns], policy: Policy, now: float) -> GroupEstimate:
-    """Both are newest first. `earlier` are the same owner's finished jobs of the same program."""
-    holds = policy.memory_holds
-    first_mb = min(had_at_first(runs, holds) for runs in group)
-    before = as_siblings(earlier, holds, now)
-    siblings = as_siblings(group, holds, now, earlier_killed_run_s=mean_killed_run(before))
-    estimate = learn(siblings, before, max(first_mb, 1), LARGEST_MB)  # with no cap, every copy learns the same
-    return GroupEstimate(estimate, earlier_tries([*earlier[::-1], *group[::-1]], holds))
+class Learner:
+    """Learns about groups of one kind. `finished` are the jobs of that kind that have left the queue, newest first."""
+
+    def __init__(self, finished: Sequence[JobRuns], policy: Policy, now: float) -> None:
+        self.holds, self.now = policy.named_holds, now
+        self.finished = [(runs.job.submission, as_sibling(runs, self.holds)) for runs in finished]
+        self.nodes = [runs for runs in reversed(finished) if runs.job.node]
+        self.estimates: dict[Hashable, Estimate] = {}
+
+    def learn_about(self, group: Sequence[JobRuns], before: int) -> GroupEstimate:
+        """`group` is newest first, and the submissions that are `before` this cluster count as earlier ones."""
+        earlier = [one for submission, one in self.finished if submission < before and says_something(one)]
+        first_mb = max(1, min(had_at_first(runs, self.holds) for runs in group))
+        siblings = as_siblings(group, self.holds, self.now, earlier_killed_run_s=mean_killed_run(earlier))
+        # A tool that submits a cluster for each job makes hundreds of groups that have shown the same.
+        shown = first_mb, len(earlier), tuple((one.need, one.was_raised) for one in siblings)
+        if shown not in self.estimates:
+            self.estimates[shown] = learn(siblings, earlier, first_mb, LARGEST_MB)  # with no cap, all copies agree
+        nodes = [runs for runs in self.nodes if runs.job.submission < before]
+        return GroupEstimate(self.estimates[shown], earlier_tries([*nodes, *reversed(group)], self.holds))
 
 
-def had_at_first(runs: JobRuns, holds: Sequence[MemoryHold]) -> int:
+def says_something(sibling: Sibling) -> bool:
+    return bool(sibling.need.above_mb or sibling.need.fits_mb)
+
+
+def had_at_first(runs: JobRuns, holds: Sequence[NamedHold]) -> int:
     if runs.job.record.first_mb:
         return runs.job.record.first_mb
     kill = last_kill(runs, holds)
     return kill.limit_mb if kill and kill.limit_mb else runs.job.request_mb
 
 
-def as_sibling(runs: JobRuns, holds: Sequence[MemoryHold] = ()) -> Sibling:
+def as_sibling(runs: JobRuns, holds: Sequence[NamedHold] = ()) -> Sibling:
     kill = last_kill(runs, holds)
     kills = kills_of(runs, kill)
     killed_run_s = seconds_lost(runs, kill) / kills if kills else None
@@ -72,7 +88,7 @@ def mean_killed_run(siblings: Iterable[Sibling]) -> float | None:
 
 def as_siblings(
     all_runs: Sequence[JobRuns],
-    holds: Sequence[MemoryHold],
+    holds: Sequence[NamedHold],
     now: float,
     others: Iterable[Sibling] = (),
     earlier_killed_run_s: float | None = None,
@@ -88,10 +104,10 @@ def as_siblings(
         if runs.job.status == RUNNING and runs.job.since < started_before:
             slot_mb = max(runs.job.provisioned_mb, round_up(runs.job.request_mb))
             siblings[index] = sibling._replace(need=sibling.need._replace(fits_mb=slot_mb))
-    return [sibling for sibling in siblings if sibling.need.above_mb or sibling.need.fits_mb]
+    return list(filter(says_something, siblings))
 
 
-def earlier_tries(oldest_first: Iterable[JobRuns], holds: Sequence[MemoryHold]) -> dict[str, Try]:
+def earlier_tries(oldest_first: Iterable[JobRuns], holds: Sequence[NamedHold]) -> dict[str, Try]:
     tries: dict[str, Try] = {}
     for runs in oldest_first:
         job = runs.job

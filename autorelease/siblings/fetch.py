@@ -3,7 +3,7 @@
 The history is costly, so it is not read at all until there may be such a group, and then only its newest records.
 """
 
-from collections import Counter
+import time
 from dataclasses import dataclass, field
 
 from autorelease.condor import classads, jobs
@@ -15,22 +15,24 @@ from autorelease.condor.constraints import (
     any_of,
     belonging_to,
     by_group,
+    history_older_than,
     in_groups,
     maybe_killed,
     still_as_raised,
     was_given_up,
 )  # fmt: skip
 from autorelease.condor.job_runs import read_all_runs
+from autorelease.condor.managers import WANTED
 from autorelease.condor.queue import Queue
 from autorelease.core.idle import WORTH_LOWERING
 from autorelease.core.job import COMPLETED, RUNNING, Group, Job
 from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY
 from autorelease.core.runs import JobRuns, kills_of, last_kill
-from autorelease.core.turns import grouped
+from autorelease.core.turns import grouped, in_turns
 from autorelease.deadline import run_with_deadline
 from autorelease.errors import Bug, CondorError, TimedOut
-from autorelease.siblings.evidence import GroupEstimate, learn_from
+from autorelease.siblings.evidence import GroupEstimate, Learner
 from autorelease.units import WEEK, duration
 
 MOST_SECONDS = 10
@@ -68,15 +70,16 @@ class Estimates:
 def fetch_estimates(queue: Queue, policy: Policy, user: str | None, seconds: float) -> Estimates:
     """Learn from one user's jobs, or everyone's. A history that fails, or hangs, only turns learning off."""
     seconds = min(seconds, MOST_SECONDS)
+    until = time.monotonic() + 0.8 * seconds  # which leaves time to send back what has been learned
     try:
-        return Estimates(run_with_deadline(seconds, lambda: estimate_groups(queue, policy, belonging_to(user))))
+        return Estimates(run_with_deadline(seconds, lambda: estimate_groups(queue, policy, belonging_to(user), until)))
     except TimedOut:
         return Estimates(problem=f"Nothing was learned from siblings: reading them took over {duration(seconds)}.")
     except (CondorError, Bug) as error:
         return Estimates(problem=f"Nothing was learned from siblings. {error}")
 
 
-def estimate_groups(queue: Queue, policy: Policy, scope: str) -> dict[Group, GroupEstimate]:
+def estimate_groups(queue: Queue, policy: Policy, scope: str, until: float) -> dict[Group, GroupEstimate]:
     """`scope` is a constraint that whole groups meet or fail."""
     was_killed = all_of(
         # This is false for most jobs, which ends the evaluation. The rest would be undefined, which does not.
@@ -89,13 +92,14 @@ def estimate_groups(queue: Queue, policy: Policy, scope: str) -> dict[Group, Gro
         return {}
     known = read_siblings(queue, groups, was_killed, scope)
     members = grouped(known, lambda runs: runs.job.group)
-    by_program = grouped((runs for runs in known if runs.has_left), lambda runs: (runs.job.owner, runs.job.executable))
+    finished = grouped((runs for runs in known if runs.has_left), lambda runs: runs.job.kind)
+    learners = {kind: Learner(finished.get(kind, []), policy, queue.now) for kind in {group.kind for group in groups}}
     estimates = {}
-    for group in groups & members.keys():
-        executable = Counter(runs.job.executable for runs in members[group]).most_common(1)[0][0]
-        same_program = by_program.get((group.owner, executable), [])
-        earlier = [runs for runs in same_program if runs.job.group.cluster < group.cluster]
-        estimates[group] = learn_from(members[group], earlier, policy, queue.now)
+    # Owners take turns, so one who has more groups than there is time for keeps nobody else from learning.
+    for group in in_turns(sorted(groups & members.keys()), lambda group: group.kind.owner, time.monotonic):
+        if time.monotonic() > until:
+            break
+        estimates[group] = learners[group.kind].learn_about(members[group], before=group.cluster)
     return estimates
 
 
@@ -104,8 +108,8 @@ def read_siblings(queue: Queue, groups: set[Group], was_killed: str, scope: str)
     in_these = all_of(in_groups({group.cluster for group in groups}), scope)
     ads = queue.query(all_of(was_killed, in_these), OF_RUNS, MOST_QUEUED)
     ads += queue.query(all_of(f"JobStatus == {RUNNING} || JobStatus == {COMPLETED}", in_these), OF_RUNS, MOST_QUEUED)
-    owners = {group.owner for group in groups}
-    records = queue.history("true", OF_RUNS, MOST_RECORDS, f"EnteredCurrentStatus < {queue.now - WEEK}")
+    owners = {group.kind.owner for group in groups}
+    records = queue.history("true", OF_RUNS, MOST_RECORDS, history_older_than(queue.now - WEEK))
     ads += [ad for ad in records if jobs.identify(ad).owner in owners]
     each_once = {runs.job.id: runs for runs in read_all_runs(ads)}
     return sorted(each_once.values(), key=lambda runs: -runs.job.since)
@@ -121,7 +125,7 @@ def groups_to_size(queue: Queue, policy: Policy, was_killed: str, scope: str) ->
 
 
 def was_outgrown(runs: JobRuns, policy: Policy) -> bool:
-    return bool(runs.job.record.to_mb or kills_of(runs, last_kill(runs, policy.memory_holds)))
+    return bool(runs.job.record.to_mb or kills_of(runs, last_kill(runs, policy.named_holds)))
 
 
 def have_jobs_to_size(policy: Policy, waiting: dict[int, bool], now: int) -> list[str]:
@@ -132,17 +136,17 @@ def have_jobs_to_size(policy: Policy, waiting: dict[int, bool], now: int) -> lis
     for rule in policy.enabled_rules:
         if rule.learn_retries:
             fresh = f"EnteredCurrentStatus >= {int(now - rule.max_hold_age_s)}"
-            constraints.append(all_of(IS_HELD, fresh, f"!({was_given_up(MEMORY)})", jobs.WANTED, rule.match))
+            constraints.append(all_of(IS_HELD, fresh, f"!({was_given_up(MEMORY)})", WANTED, rule.match))
     return constraints
 
 
 def killed_and_gone(queue: Queue, waiting: dict[int, bool], killed: list[JobRuns]) -> list[JobRuns]:
     """Search the history if a group with idle jobs has no kill in the queue, but has jobs that have left it."""
-    explained = {runs.job.group.cluster for runs in killed}
+    explained = {runs.job.submission for runs in killed}
     if not any(some_left and cluster not in explained for cluster, some_left in waiting.items()):
         return []
     newest = read_all_runs(queue.history("true", OF_RUNS, SEARCHED_FOR_KILLS))
-    return [runs for runs in newest if runs.job.group.cluster in waiting]
+    return [runs for runs in newest if runs.job.submission in waiting]
 
 
 def with_idle_jobs(queue: Queue, scope: str) -> dict[int, bool]:

@@ -5,7 +5,7 @@ from builders import killed
 
 from autorelease.core.holds import find_kill, suspect_hosts
 from autorelease.core.job import Record
-from autorelease.core.policy import MemoryHold
+from autorelease.core.policy import NamedHold
 from testpool.pool import kernel_message
 
 SITE, STARTD, STOCK = {"code": 26, "subcode": 0}, {"code": 21, "subcode": 0}, {"code": 21, "subcode": 102}
@@ -78,7 +78,7 @@ BASES = {
 
 @pytest.mark.parametrize(("fields", "base_mb"), BASES.values(), ids=BASES)
 def test_the_base_to_grow_from(fields, base_mb):
-    kill = find_kill(killed(1024, **{"request_mb": 1000, **fields}), [MemoryHold(1), MemoryHold(3, 7)])
+    kill = find_kill(killed(1024, **{"request_mb": 1000, **fields}), [NamedHold(1), NamedHold(3, 7)])
     assert (kill and kill.base_mb) == base_mb
 
 

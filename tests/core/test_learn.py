@@ -14,11 +14,15 @@ from autorelease.core.probe import Site
 from autorelease.core.runs import JobRuns, Need
 from autorelease.core.sizing import ladder
 from autorelease.siblings.estimate import Estimate, Sibling, learn
-from autorelease.siblings.evidence import GroupEstimate, learn_from
+from autorelease.siblings.evidence import GroupEstimate, Learner
 from autorelease.units import round_up
 from testpool.pool import kernel_message
 
 BOTH = Policy(Rule(learn_retries=True, raise_siblings=True))
+
+
+def learn_from(group, earlier, policy, now):
+    return Learner(earlier, policy, now).learn_about(group, before=2)
 
 
 def done(peak_mb, killed_mb=0, slot_mb=0):

@@ -146,7 +146,16 @@ RECORDS = {
     "blind": (
         killed(2100),
         World(),
-        Record(hold=1, retry=1, first_mb=2048, from_mb=2048, to_mb=4224, slot_mb=0, basis=SlotEvidence.NO_SLOTS),
+        Record(
+            hold=1,
+            retry=1,
+            first_mb=2048,
+            from_mb=2048,
+            to_mb=4224,
+            slot_mb=0,
+            asked_mb=4096,
+            basis=SlotEvidence.NO_SLOTS,
+        ),
     ),
     "capped": (
         killed(),

@@ -14,10 +14,10 @@ def recipe(heading, language):
     return block_in("recipes.md", heading, language)
 
 
-def in_a_shell(pool, heading, **variables):
+def in_a_shell(pool, heading, page="recipes.md", **variables):
     env = {**pool.env, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", **variables}
     return subprocess.run(
-        ["sh", "-ec", recipe(heading, "sh")], env=env, check=True, capture_output=True, text=True
+        ["sh", "-ec", block_in(page, heading, "sh")], env=env, check=True, capture_output=True, text=True
     ).stdout
 
 
@@ -36,7 +36,7 @@ def test_a_heap_follows_the_raise_of_a_program_that_exits_when_it_is_full(runnin
         f"executable = {java}\n" + recipe("A program that sizes its own heap", "submit") + recipe(exits, "submit")
     )
 
-    passes_until_settled(pool, *policy(pool, recipe(exits, "toml")))
+    passes_until_settled(pool)
 
     assert pool.history()[job]["ExitCode"] == 0
     assert (pool.work / "heaps").read_text().split() == ["-Xmx1536m", "-Xmx3072m"]
@@ -62,7 +62,7 @@ def test_a_node_that_is_retried_does_not_climb_again(running):
 
 def test_a_job_that_is_removed_on_sight_of_a_hold_finishes(running):
     pool = running(needs_kernel=True)
-    pool.reconfigure(in_a_shell(pool, "A workflow manager that gives up on a held job"))
+    pool.reconfigure(in_a_shell(pool, "Retrying with no hold", "tools.md"))
     job = pool.submit_one(pool.hog("400:1") + "request_memory = 128\nperiodic_remove = JobStatus == 5\n")
     assert wait(pool.history, "the job to end")[job]["JobStatus"] == (4 if has_native(pool) else 3)
 

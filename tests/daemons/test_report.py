@@ -28,6 +28,7 @@ def test_the_numbers(running):
         **dict.fromkeys(["failed", "removed_while_held", "not_measured"], 0),
         "owner": pool.users[0],
         "executable": f"{pool.home}/hog",
+        "program": f"{pool.home}/hog",
         "raised": 4,
         "finished": 3,
         "still_held": 1,

@@ -2,10 +2,12 @@
 
 import itertools
 import subprocess
+from collections import Counter
 
 import pytest
 from helpers import IDLE, SMALL, advertise, by_job, hold_again, policy, prose, reasons, result, states, two_users
 
+from testpool import bigqueue
 from testpool.pool import AUTORELEASE, held, kernel_message, wait
 
 ON = SMALL + "raise_siblings = true\n"
@@ -194,3 +196,60 @@ def test_a_quiet_pass_reads_no_history(start):
     assert "QUERY_SCHEDD_HISTORY" not in log.read_text()
     pool.autorelease("report")
     assert "QUERY_SCHEDD_HISTORY" in log.read_text()
+
+
+BOTH_KEYS = "raise_siblings = true\nlearn_retries = true"
+
+
+def one_cluster(number, jobs, **shared):
+    shared = {
+        **bigqueue.cluster_ad(number, "games"),
+        "Cmd": '"/usr/bin/python3"',
+        "TotalSubmitProcs": len(jobs),
+        **shared,
+    }
+    return bigqueue.Cluster(shared, [{"ProcId": proc, **job} for proc, job in enumerate(jobs)])
+
+
+def requests_after_a_pass(start, queue, history=()):
+    pool = start(bigqueue.UNHURRIED)
+    bigqueue.load(pool, queue)
+    bigqueue.write_history(pool.home / "spool/history", history)
+    pool.autorelease("run", *policy(pool, BOTH_KEYS))
+    return {job: mb for job, (_, mb) in states(pool).items()}, pool
+
+
+def test_large_jobs_teach_their_small_siblings_nothing(start):
+    found, _ = requests_after_a_pass(start, [one_cluster(1, [bigqueue.killed(32768)] * 3 + [bigqueue.idle(512)] * 500)])
+    assert Counter(found.values()) == {65536: 3, 512: 500}
+
+
+def test_only_the_same_script_with_a_like_request_is_learned_from_and_an_old_spooled_job_hides_none(start):
+    def ran(number, script, first_mb, mb):
+        record = f"[Version = 1; Hold = 1; Retry = 1; First = {first_mb}; From = {first_mb}; To = {mb}]"
+        return one_cluster(number, [bigqueue.finished(mb, Autorelease=record)] * 20, Args=f'"{script}"')
+
+    spooled = one_cluster(4, [bigqueue.finished(EnteredCurrentStatus=1000)], LeaveJobInQueue="JobStatus == 4 && Recent")
+    history = [ran(1, "other.py", 512, 48000), ran(2, "fit.py", 32768, 48000), ran(3, "known.py", 512, 6000), spooled]
+    queue = [
+        one_cluster(n, [bigqueue.killed(512)], Args=f'"{script}"') for n, script in ((8, "fit.py"), (9, "known.py"))
+    ]
+
+    found, pool = requests_after_a_pass(start, queue, history)
+
+    assert (found["8.0"], 5000 < found["9.0"] < 6000) == (1024, True)
+    assert "20 completed" in prose(pool.autorelease("explain", "3"))
+
+
+def test_usage_far_past_the_limit_is_a_lower_bound_for_the_idle_jobs(start):
+    stock = {"HoldReasonCode": 21, "HoldReason": '"memory usage exceeded request_memory"'}
+    over = [bigqueue.killed(2048, **stock, ResidentSetSize_RAW=(4000 + 85 * n) * 1024) for n in range(20)]
+    found, _ = requests_after_a_pass(start, [one_cluster(1, [*over, bigqueue.idle(2048)])])
+    assert 5615 < found["1.20"] < 2 * 5615
+
+
+def test_hundreds_of_one_job_clusters_leave_time_to_learn(start):
+    record = "[Version = 1; Hold = 1; Retry = 1; First = 512; From = 512; To = 6000]"
+    history = [one_cluster(1, [bigqueue.finished(6000, Autorelease=record)] * 3000)]
+    found, _ = requests_after_a_pass(start, [one_cluster(n, [bigqueue.killed(512)]) for n in range(10, 610)], history)
+    assert [5000 < mb < 6000 for mb in set(found.values())] == [True]

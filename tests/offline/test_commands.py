@@ -88,6 +88,7 @@ def test_a_saved_queue_learns_only_from_siblings_that_succeeded(tmp_path, exit_c
         "MemoryProvisioned": 16384,
         "ResidentSetSize_RAW": 12000 * 1024,
         "ExitCode": exit_code,
+        "Autorelease": "[First = 2048]",
     }
     ads = [{}, *(ended(ProcId=proc, HoldReasonCode=None, **big) for proc in range(1, 21))]
     ads += [{"ProcId": 21, "JobStatus": 1, "HoldReasonCode": None, "NumHolds": 0}]

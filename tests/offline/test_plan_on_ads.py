@@ -14,7 +14,7 @@ from autorelease.condor import classads
 from autorelease.condor.record import record_text
 from autorelease.core.decision import ACTIONS
 from autorelease.core.job import Record
-from autorelease.core.policy import MemoryHold, Policy, Rule
+from autorelease.core.policy import NamedHold, Policy, Rule
 from autorelease.core.probe import Site
 from autorelease.core.sizing import ladder
 from autorelease.units import round_up
@@ -232,7 +232,7 @@ def test_no_raise_of_a_plausible_job_lowers_a_request_or_passes_a_cap():
 
 @given(odd_ads, rules, st.just(0) | sizes)
 def test_nor_does_a_raise_of_an_odd_one_and_a_persons_hold_is_never_touched(attrs, rule, slot_mb):
-    decision = decision_for(attrs, rule, slot_mb, holds=(MemoryHold(1), MemoryHold(3)))
+    decision = decision_for(attrs, rule, slot_mb, holds=(NamedHold(1), NamedHold(3)))
     if attrs["HoldReasonCode"] == 1:
         assert decision is None
     elif decision and decision.new_mb:

@@ -9,7 +9,7 @@ import pytest
 from helpers import ROOT
 
 from autorelease import policy_file
-from autorelease.core.policy import MemoryHold, Policy, Rule
+from autorelease.core.policy import NamedHold, Policy, Rule
 from autorelease.errors import BadInput
 from autorelease.policy_file import load_policy, parse_policy, reload_policy
 from autorelease.units import parse_duration, parse_size
@@ -38,7 +38,7 @@ def test_a_policy_of_format_1_is_read_whole():
             replace(top, name="genomics", match='AcctGroup == "genomics"', max_memory_mb=262144),
             replace(top, name="2", match='Owner == "prod"', enabled=False),
         ),
-        (MemoryHold(3, 9001, re.compile("high memory", re.IGNORECASE)),),
+        (NamedHold(3, 9001, re.compile("high memory", re.IGNORECASE)),),
         max_releases=500,
         path=str(FORMAT_1),
     )

@@ -147,7 +147,7 @@ def test_a_ladder_to_paste_where_few_jobs_need_much(tmp_path):
     jobs = (
         [ran(256, 600, 153, killed_at_mb=128)] * 50
         + [ran(128, 600, 100)] * 42
-        + [ran(2048, 600, 1200, killed_at_mb=1024)] * 8
+        + [ran(2048, 600, 1200, killed_at_mb=1024, NumHoldsByReason="[JobOutOfResources = 4]")] * 8
     )
     ads = history(tmp_path, jobs, [ran(4096, 600, 3000, killed_at_mb=2048)] * 9)
     varied, alike = result(offline("report", "--json", *ads))["rows"]

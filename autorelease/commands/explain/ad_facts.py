@@ -37,10 +37,10 @@ def gather(any_probe: AdProbe, policy: Policy, planned: Decision | None, now: in
     if not planned and resource == DISK and job.status == HELD:
         decision = decide(views, Context(policy.with_values(raise_disk=True), probe.pool.site, now))
     runs = job_runs.read_runs(probe.ad, job)
-    kill, largest_mb = last_kill(runs, policy.memory_holds), largest_slot_mb(probe, runs)
+    kill, largest_mb = last_kill(runs, policy.named_holds), largest_slot_mb(probe, runs)
     notes = [f"The expression to change is: {planned.culprit}"] if planned and planned.culprit else []
     if resource == MEMORY:
-        notes += pitfalls.pitfalls(job, probe.ad, largest_mb, kill is not None)
+        notes += pitfalls.pitfalls(job, probe.ad, probe.pool.site, largest_mb, kill is not None)
     return Facts(
         runs=runs,
         kill=kill,
@@ -55,9 +55,9 @@ def gather(any_probe: AdProbe, policy: Policy, planned: Decision | None, now: in
 
 def resource_of_last_hold(probe: AdProbe, policy: Policy) -> Resource:
     (for_memory, _), (for_disk, _) = probe.views(RESOURCES)
-    if find_kill(for_memory, policy.memory_holds) or for_disk.status == COMPLETED:
+    if find_kill(for_memory, policy.named_holds) or for_disk.status == COMPLETED:
         return MEMORY
-    return DISK if find_kill(for_disk) else MEMORY
+    return DISK if find_kill(for_disk, policy.named_holds) else MEMORY
 
 
 def largest_slot_mb(probe: AdProbe, runs: JobRuns) -> int:

@@ -7,7 +7,7 @@ from autorelease.commands.preview import preview
 from autorelease.condor import classads, jobs
 from autorelease.condor.attributes import IDENTITY, OF_RUNS
 from autorelease.condor.classads import Ad
-from autorelease.condor.constraints import IS_DAGMAN, IS_HELD, all_of
+from autorelease.condor.constraints import IS_DAGMAN, IS_HELD, all_of, history_older_than
 from autorelease.condor.job_runs import read_all_runs
 from autorelease.condor.queue import Queue
 from autorelease.condor.reader import Reader
@@ -49,7 +49,7 @@ def describe_states(explanation: Explanation, name: str, is_dag: bool, states: C
 def describe_finished(explanation: Explanation, reader: Reader, finished: list[JobRuns]) -> None:
     if len(finished) == MOST_RECORDS:
         explanation.add("Note", f"Only the newest {MOST_RECORDS:,} that have left the queue are counted.")
-    if kills := sum(kills_of(runs, last_kill(runs, reader.policy.memory_holds)) for runs in finished):
+    if kills := sum(kills_of(runs, last_kill(runs, reader.policy.named_holds)) for runs in finished):
         explanation.add("Kills", f"{kills:,} for memory, among those that have left the queue")
 
 
@@ -73,5 +73,5 @@ def next_command(queue: Queue, members: str, word: str, decisions: list[Decision
 def that_have_left(queue: Queue, constraint: str, sample: Ad) -> list[JobRuns]:
     """Search the history as far back as the time when `sample` was submitted."""
     submitted = classads.source(sample, "QDate")
-    until = f"EnteredCurrentStatus < {submitted}" if submitted.isdigit() else None
+    until = history_older_than(submitted) if submitted.isdigit() else None
     return read_all_runs(queue.history(constraint, OF_RUNS, MOST_RECORDS, until))

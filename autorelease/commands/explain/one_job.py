@@ -132,6 +132,6 @@ def retries_of(runs: JobRuns) -> str:
         text += f", {job.native_retries} of them by the site's own retry, with no hold"
     if job.record.to_mb:
         text += f"; autorelease last set {size(job.record.to_mb)}"
-    if first_mb := runs.first_request_mb or job.record.first_mb:
+    if first_mb := job.first_by_a_snippet_mb or job.record.first_mb:
         text += f"; the job began with about {size(first_mb)}"
     return text

@@ -5,18 +5,21 @@ from collections.abc import Iterator
 
 from autorelease.condor import classads
 from autorelease.condor.classads import Ad
-from autorelease.core.holds import LIMIT, USAGE, figure, low_sample_mb
-from autorelease.core.job import COMPLETED, IDLE, Job
+from autorelease.condor.managers import MANAGERS
+from autorelease.core.holds import USAGE, figure, low_sample_mb
+from autorelease.core.job import COMPLETED, IDLE, LIMIT, Job
+from autorelease.core.probe import Site
 from autorelease.units import size
 
 CE_DEFAULT_MB = 2000
 SLOT_SIZES = {"memory", "totalmemory", "totalslotmemory", "cpus", "totalcpus", "totalslotcpus"}
 
 
-def pitfalls(job: Job, ad: Ad, largest_mb: int, was_killed: bool) -> list[str]:
+def pitfalls(job: Job, ad: Ad, site: Site, largest_mb: int, was_killed: bool) -> list[str]:
     """`largest_mb` is the largest slot that the job matches, or 0 if that is not known."""
     formula = classads.string(ad, "unparse(RequestMemory)")
     notes = [*low_usage(job), *routed(ad), *odd_request(ad, formula), *defeated_snippet(job, ad)]
+    notes += [*ignored_retries(ad, site), *(manager.instead for manager in MANAGERS if manager.name == job.manager)]
     if job.status == IDLE and largest_mb < job.request_mb:
         notes += idle_for_ever(job, ad, formula, largest_mb)
     if was_killed and job.status != COMPLETED:
@@ -82,6 +85,21 @@ def defeated_snippet(job: Job, ad: Ad) -> Iterator[str]:
         yield (
             "It has an autorelease snippet, but its request no longer follows the snippet's ladder. Either someone "
             "has edited it, or a request_memory line below the snippet has replaced it: delete that line."
+        )
+
+
+def ignored_retries(ad: Ad, site: Site) -> Iterator[str]:
+    has_the_retries = bool(classads.string(ad, "TransformOnEvict"))
+    meant_to = has_the_retries or classads.is_true(ad, 'AutoreleaseForm =?= "native"')
+    if meant_to and not site.retries_natively:
+        yield (
+            "It was meant to be retried by HTCondor itself, but this schedd is older than 25.2.1 and ignores that. "
+            "Use autorelease snippet --form expression, or have the admin use --form site."
+        )
+    elif meant_to and not has_the_retries:
+        yield (
+            "Its retry_request_memory was dropped, because the program that submitted it has HTCondor's library from "
+            "before 25.2.1. The page on workflow tools has two lines that work through any version."
         )
 
 

@@ -5,7 +5,16 @@ from fractions import Fraction
 from autorelease.commands.explain.ad_facts import Facts
 from autorelease.commands.explain.explanation import Explanation
 from autorelease.core.decision import Decision, Reason
-from autorelease.core.holds import BY_A_PERSON, NEARLY_FULL, STARTD, SYSTEM_POLICY, find_kill, names_resource
+from autorelease.core.holds import (
+    BY_A_PERSON,
+    BY_ITS_OWNER,
+    JOB_POLICY,
+    NEARLY_FULL,
+    STARTD,
+    SYSTEM_POLICY,
+    find_kill,
+    names_resource,
+)
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, Job, SlotEvidence
 from autorelease.core.policy import Rule
 from autorelease.core.resource import Resource
@@ -118,6 +127,8 @@ def describe_other_hold(explanation: Explanation, job: Job) -> None:
         cause += ", since more memory would not have made the site's expression false"
     elif job.code in (STARTD, SYSTEM_POLICY) and names_resource(job):
         cause += f", which takes usage of {NEARLY_FULL:.0%} of the request, or a [[memory_hold]] in the policy"
+    elif job.code == JOB_POLICY:
+        cause += f". To make a hold of your own count as one, give it the subcode {BY_ITS_OWNER.subcode}"
     advice = f"it stays held: {cause}. Once the cause is dealt with, release it"
     explanation.conclude(advice, explanation.commands.condor("condor_release", job.id))
 

@@ -6,16 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
 from statistics import fmean
+from typing import NamedTuple
 
 from autorelease.commands.report.job_summaries import JobSummaries, JobSummary
 from autorelease.condor.queue import Queue
+from autorelease.core.alike import size_class
 from autorelease.core.decision import RAISES, Reason
 from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY
 from autorelease.core.runs import Need
 from autorelease.core.sizing import grow
 from autorelease.siblings.estimate import NEWEST, Sibling, learn, part_lost_to_a_kill
-from autorelease.units import HOUR, LARGEST_MB, STEP_MB, divide_up
+from autorelease.units import HOUR, LARGEST_MB, divide_up
 
 COVERED = 95  # percent of jobs that the suggested request would have fitted
 HEADROOM = Fraction(11, 10)
@@ -46,6 +48,7 @@ class Row:
 
     owner: str
     executable: str
+    program: str
     resource: str
     raised: int = 0
     finished: int = 0  # this and the next three are of the jobs that were killed or raised
@@ -70,6 +73,7 @@ class Row:
 class OverRequest:
     owner: str
     executable: str
+    program: str
     jobs: int  # that were measured
     request_mb: int  # the commonest
     max_need_mb: int
@@ -90,16 +94,28 @@ class Report:
     problems: list[str]
 
 
+class Key(NamedTuple):
+    """Jobs that are alike, for one resource."""
+
+    owner: str
+    program: str
+    resource: str
+    size_class_mb: int
+
+
 @dataclass
 class Program:
-    """What is kept of one owner's jobs of one executable."""
+    """What is kept of the jobs that have one key."""
 
+    executable: str = ""  # of one of them
+    jobs: int = 0
     troubled: list[JobSummary] = field(default_factory=list)
     needs: Counter[Need] = field(default_factory=Counter)  # of those that succeeded
     successful_s: float = 0
     hours: dict[int, float] = field(default_factory=lambda: defaultdict(float))  # of the measured, by request
 
     def add(self, job: JobSummary) -> None:
+        self.executable, self.jobs = self.executable or job.executable, self.jobs + 1
         if job.kills or job.raised:
             self.troubled.append(job)
         if job.outcome == "succeeded":
@@ -111,12 +127,13 @@ class Program:
 
 def make_report(queue: Queue, policy: Policy, selection: str, since: int) -> tuple[Report, list[JobSummary]]:
     """Return the report, and the jobs that were killed or raised."""
-    programs: dict[tuple[str, str, str], Program] = defaultdict(Program)
+    programs: dict[Key, Program] = defaultdict(Program)
     summaries, records = JobSummaries(queue, policy, selection, since), 0
     for job in summaries:
-        programs[job.owner, job.executable, job.resource.name].add(job)
+        programs[Key(job.owner, job.program, job.resource.name, job.size_class_mb)].add(job)
         if job.outcome in FINISHED and job.resource == MEMORY:
             records += 1
+    join_lost_firsts(programs)
     troubled = [job for program in programs.values() for job in program.troubled]
     history = summaries.history
     report = Report(
@@ -131,6 +148,18 @@ def make_report(queue: Queue, policy: Policy, selection: str, since: int) -> tup
         problems=summaries.problems,
     )
     return report, sorted(troubled, key=lambda job: tuple(map(int, job.job.split("."))))
+
+
+def join_lost_firsts(programs: dict[Key, Program]) -> None:
+    """An ad shows only its last kill. So jobs that were raised by hand several times go with the next smaller kind."""
+    kept: dict[tuple[str, str, str], Program] = {}
+    for key in sorted(programs):
+        program, smaller = programs[key], kept.get(key[:3])
+        if smaller and sum(1 for job in program.troubled if not job.first_mb) == program.jobs:
+            for job in programs.pop(key).troubled:
+                smaller.add(job)
+        else:
+            kept[key[:3]] = program
 
 
 def totals_of(troubled: list[JobSummary]) -> Totals:
@@ -161,9 +190,13 @@ def count_jobs(summaries: list[JobSummary], counts: Callable[[JobSummary], bool]
     return len({summary.job for summary in summaries if counts(summary)})
 
 
-def rows_of(programs: dict[tuple[str, str, str], Program], policy: Policy) -> list[Row]:
+def rows_of(programs: dict[Key, Program], policy: Policy) -> list[Row]:
     cap_mb = max(rule.max_memory_mb for rule in (*policy.rules, policy.default))
-    rows = [row_of(Row(*key), program, cap_mb) for key, program in programs.items() if program.troubled]
+    rows = [
+        row_of(Row(key.owner, program.executable, key.program, key.resource), program, cap_mb)
+        for key, program in programs.items()
+        if program.troubled
+    ]
     return sorted(rows, key=lambda row: (-row.core_hours_lost, -row.kills, row.owner, row.executable))
 
 
@@ -184,7 +217,7 @@ def row_of(row: Row, program: Program, cap_mb: int) -> Row:
 
 
 def histogram_of(known: Counter[int]) -> list[dict[str, int]]:
-    bins = Counter(max(STEP_MB, 1 << (mb - 1).bit_length()) for mb in known.elements())
+    bins = Counter(map(size_class, known.elements()))
     return [{"up_to_mb": mb, "jobs": bins[mb]} for mb in sorted(bins)]
 
 
@@ -238,12 +271,12 @@ def percentile(jobs_by_size: Counter[int], percent: int) -> int:
     raise ValueError("there are no jobs")
 
 
-def over_requests_of(programs: dict[tuple[str, str, str], Program]) -> list[OverRequest]:
-    found = (over_request(*key[:2], program) for key, program in programs.items() if key[2] == MEMORY.name)
+def over_requests_of(programs: dict[Key, Program]) -> list[OverRequest]:
+    found = (over_request(key, program) for key, program in programs.items() if key.resource == MEMORY.name)
     return sorted(filter(None, found), key=lambda one: (-one.gb_hours, one.owner, one.executable))
 
 
-def over_request(owner: str, executable: str, program: Program) -> OverRequest | None:
+def over_request(key: Key, program: Program) -> OverRequest | None:
     known, enough_mb = known_needs(program.needs)
     if enough_mb is None or any(job.kills for job in program.troubled):
         return None
@@ -251,4 +284,6 @@ def over_request(owner: str, executable: str, program: Program) -> OverRequest |
     if enough_mb > FAR_UNDER * request_mb:
         return None
     gb_hours = math.fsum(max(0, mb - enough_mb) / 1024 * hours for mb, hours in program.hours.items())
-    return OverRequest(owner, executable, known.total(), request_mb, max(known), enough_mb, round(gb_hours, 2))
+    return OverRequest(
+        key.owner, program.executable, key.program, known.total(), request_mb, max(known), enough_mb, round(gb_hours, 2)
+    )

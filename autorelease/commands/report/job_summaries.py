@@ -39,6 +39,8 @@ class JobSummary(NamedTuple):
     job: str
     owner: str
     executable: str
+    program: str
+    size_class_mb: int  # of its first request
     resource: Resource
     outcome: str
     since: int
@@ -103,13 +105,15 @@ class JobSummaries:
 
     def summary_of(self, job: Job, probe: AdProbe) -> JobSummary:
         runs = job_runs.read_runs(probe.ad, job)
-        kill, would_be = last_kill(runs, self.policy.memory_holds), None
+        kill, would_be = last_kill(runs, self.policy.named_holds), None
         if job.status != IDLE and ended_in_its_last_hold(runs):
             kill, would_be = self.when_it_was_held(probe, runs)
         summary = JobSummary(
             job=job.id,
             owner=job.owner,
             executable=job.executable,
+            program=job.program,
+            size_class_mb=job.size_class_mb,
             resource=job.resource,
             outcome=outcome_of(runs, kill),
             since=job.since,
@@ -137,7 +141,7 @@ class JobSummaries:
 def with_its_kills(summary: JobSummary, runs: JobRuns, kill: Kill | None) -> JobSummary:
     limit_mb = kill.limit_mb if kill else runs.job.record.from_mb
     return summary._replace(
-        first_mb=runs.first_request_mb or runs.job.record.first_mb or (limit_mb if summary.kills == 1 else 0),
+        first_mb=runs.job.first_by_a_snippet_mb or runs.job.record.first_mb or (limit_mb if summary.kills == 1 else 0),
         limit_mb=limit_mb,
         peak_mb=peak_of(runs, kill),
         lost_s=seconds_lost(runs, kill),

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from autorelease.commands.snippets.ladder_expressions import CLIMBING, RELEASE, REQUEST
-from autorelease.condor.jobs import WANTED
+from autorelease.condor.managers import BEHIND_A_CE, WANTED
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.sizing import ladder
 from autorelease.errors import BadInput
@@ -14,7 +14,7 @@ from autorelease.units import LARGEST_MB, size
 # A constant, so much a core, or the default of HTCondor 23.9. Any other formula is its owner's business.
 PLAIN_REQUEST = "^([-+*/(). 0-9E]|RequestCpus)+$|^ifThenElse.MemoryUsage .{3,4} undefined,MemoryUsage,.ImageSize"
 OURS = (
-    f"JobUniverse == 5 && {WANTED} && FERMIHTC_AutoRelease =!= true"
+    f"JobUniverse == 5 && {WANTED} && FERMIHTC_AutoRelease =!= true && !({BEHIND_A_CE})"
     f' && regexp("{PLAIN_REQUEST}", unparse(RequestMemory), "i")'
 )
 

@@ -66,6 +66,7 @@ def native_form(rungs: list[int]) -> list[str]:
         "# To size a heap in arguments, write $$([RequestMemory]): unlike $(request_memory), it follows each retry.",
         f"request_memory = {rungs[0]}",
         f"retry_request_memory = {', '.join(map(size, rungs[1:]))}",
+        'MY.AutoreleaseForm = "native"',  # by which explain can tell that the line above was dropped
         f"MY.AutoreleaseMaxMemory = {rungs[-1]}",
     ]
 

@@ -36,6 +36,10 @@ class Connection:
         return classads.raw_string(self.location, "MyAddress")
 
     @property
+    def version(self) -> tuple[int, ...]:
+        return older_daemons.version_in(classads.raw_string(self.location, "CondorVersion"))
+
+    @property
     def lacks_the_update(self) -> bool:
         return older_daemons.lacks_the_update(classads.raw_string(self.location, "CondorVersion"))
 

@@ -15,17 +15,19 @@ from typing import Any
 from autorelease.condor.live import bindings
 
 WITHOUT_THE_CHECK = {"SEC_FS_ENFORCE_CHANNEL_BINDING": "false"}
-FIXED_IN = {(24, 0): (24, 0, 22), (24, 12): (24, 12, 22), (25, 0): (25, 0, 12)}
+FIXED_IN: dict[tuple[int, ...], tuple[int, ...]] = {(24, 0): (24, 0, 22), (24, 12): (24, 12, 22), (25, 0): (25, 0, 12)}
 OTHERS_FIXED_IN = (25, 11, 1)
 
 
 def lacks_the_update(version_text: str) -> bool:
     """Judge a "$CondorVersion: 23.9.6 ... $". A vendor may have added the update without changing the number."""
-    match = re.search(r"\$CondorVersion: (\d+)\.(\d+)\.(\d+)", version_text)
-    if not match:
-        return False
-    major, minor, patch = map(int, match.groups())
-    return (major, minor, patch) < FIXED_IN.get((major, minor), OTHERS_FIXED_IN)
+    version = version_in(version_text)
+    return bool(version) and version < FIXED_IN.get(version[:2], OTHERS_FIXED_IN)
+
+
+def version_in(text: str) -> tuple[int, ...]:
+    match = re.search(r"\$CondorVersion: (\d+)\.(\d+)\.(\d+)", text)
+    return tuple(map(int, match.groups())) if match else ()
 
 
 def own_older_address(condor: Any, setting: str) -> str | None:

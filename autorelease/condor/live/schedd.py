@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ from autorelease.units import divide_up, printable
 
 T = TypeVar("T")
 MOST_REMOTE_RECORDS = 25_000  # they come all at once, at about 4 KB each
+NATIVE_RETRIES_SINCE = (25, 2, 1)
 OTHER_POOL_SECONDS = 4
 STATUS_NAMES = {IDLE: "Idle", REMOVED: "Removed", COMPLETED: "Completed", HELD: "Held"}
 
@@ -69,7 +71,7 @@ class Schedd:
             return Site(problem=f"The schedd's settings could not be read. {error}"), Superusers()
         if maps:
             bindings.configure(self.condor, maps)
-        return found, superusers
+        return replace(found, retries_natively=self.connection.version >= NATIVE_RETRIES_SINCE), superusers
 
     @cached_property
     def access(self) -> Access:
