@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from autorelease.condor.queue import Queue
 from autorelease.condor.selection import Scope
-from autorelease.core.decision import Decision, Reason
-from autorelease.core.job import HELD, SlotEvidence
+from autorelease.core.decision import ACTIONS, Decision, Reason
+from autorelease.core.job import SlotEvidence
 from autorelease.core.policy import Policy
-from autorelease.core.resource import DISK, MEMORY
+from autorelease.core.resource import DISK, MEMORY, Resource
 from autorelease.core.table_rows import exact_ids
 from autorelease.survey import Plan
 from autorelease.units import plural, printable
@@ -31,8 +31,10 @@ class Summary:
 
 
 def summarize(queue: Queue, policy: Policy, scope: Scope, plan: Plan) -> Summary:
-    actions = Counter(decision.action for decision in plan.decisions)
-    held = Counter(decision.job.resource for decision in plan.decisions if decision.job.status == HELD)
+    actions, held = Counter[str](), Counter[Resource]()
+    for outcome, jobs in plan.outcomes().items():
+        actions[ACTIONS[outcome.reason]] += jobs
+        held[outcome.resource] += jobs if outcome.is_held else 0
     figures: dict[str, object] = {
         "schedd": queue.name,
         "owner": scope.owner,

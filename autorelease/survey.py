@@ -3,11 +3,13 @@
 import math
 import random
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TypeVar
 
+from autorelease import backlog
 from autorelease.condor import classads
 from autorelease.condor.ad_probe import AdProbe
 from autorelease.condor.constraints import (
@@ -22,15 +24,16 @@ from autorelease.condor.constraints import (
     with_ids,
 )
 from autorelease.condor.jobs import read_job
-from autorelease.condor.queue import PAGE
+from autorelease.condor.queue import PAGE, in_pages
 from autorelease.condor.reader import AWAITS_OTHER_POOLS, Examined, Progress, Reader
 from autorelease.condor.selection import Scope
 from autorelease.core.change_checks import size_by_hand
-from autorelease.core.decision import Decision
+from autorelease.core.decision import Decision, Outcome, Reason
 from autorelease.core.holds import suspect_hosts
 from autorelease.core.job import HELD, IDLE, Job
 from autorelease.core.plan import decide, decide_unreadable, within_max_releases
 from autorelease.core.probe import Context
+from autorelease.core.resource import MEMORY
 from autorelease.errors import CondorError
 from autorelease.siblings.fetch import Estimates, fetch_estimates
 from autorelease.units import divide_up
@@ -46,10 +49,14 @@ class Plan:
     other_holds: int = 0
     other_hold_labels: list[str] = field(default_factory=list)  # one for each, if they were asked for
     unread: int = 0  # jobs that there was no time to read
+    counted: Counter[Outcome] = field(default_factory=Counter)  # held jobs that there was no need to read
     suspects: dict[str, str] = field(default_factory=dict)  # hosts that seem out of memory, and why
     problems: list[str] = field(default_factory=list)  # what could not be read, so that some jobs must wait
     cut_short_by: CondorError | None = None  # why the schedd stopped taking writes
     side_problems: list[str] = field(default_factory=list)  # what failed, and keeps no job waiting
+
+    def outcomes(self) -> Counter[Outcome]:
+        return Counter(decision.outcome for decision in self.decisions) + self.counted
 
     def update(self, newer: list[Decision]) -> None:
         by_id = {decision.job.id: decision for decision in (*self.decisions, *newer)}
@@ -66,6 +73,7 @@ class Survey:
     until: float = math.inf  # when the whole pass must be over, by time.monotonic(). Half is kept for writing.
     label_other_hold: Callable[[AdProbe], str] | None = None  # if so, every held job is read
     takes_samples: bool = False  # of the idle jobs that we raised
+    may_count: bool = False  # held jobs that it cannot change, where there are very many, in place of reading them
     is_for_notices: bool = False
     estimates: Estimates = field(default_factory=Estimates)
     plan: Plan = field(default_factory=Plan)
@@ -78,8 +86,8 @@ class Survey:
             self.estimates = fetch_estimates(queue, policy, self.scope.user, (self.until - time.monotonic()) / 5)
             plan.side_problems += filter(None, [self.estimates.problem])
 
-        held = self.decide_about(all_of(IS_HELD, "" if self.label_other_hold else maybe_killed(policy)), counts[HELD])
-        plan.other_holds = max(0, counts[HELD] - len(held) - plan.unread)
+        held = self.decide_held(all_of(IS_HELD, "" if self.label_other_hold else maybe_killed(policy)), counts[HELD])
+        plan.other_holds = max(0, counts[HELD] - len(held) - plan.unread - plan.counted.total())
         plan.suspects = suspect_hosts(decision.job for decision in held)
 
         candidates = self.estimates.idle_candidates(policy)
@@ -89,6 +97,50 @@ class Survey:
         plan.decisions = in_order(held + idle)
         plan.problems = self.reader.problems
         return plan
+
+    def decide_held(self, held: str, total: int) -> list[Decision]:
+        """Among very many, the fresh holds come first, so that no heap of dormant ones can use up the time."""
+        if total <= PAGE or self.until == math.inf:
+            return self.decide_about(held, total)
+        queue, policy = self.reader.queue, self.reader.policy
+        dormant = backlog.dormant_jobs(policy, queue.now, queue.access.is_superuser)
+        fresh = all_of(held, f"!({dormant.either})")
+        fresh_total = queue.count(all_of(fresh, self.scope.constraint)).total()
+        if self.may_count and fresh_total > max(PAGE, policy.max_releases):
+            decisions = self.decide_first_in_line(fresh, fresh_total)
+        else:
+            decisions = self.decide_about(fresh, fresh_total, is_exact=True)
+        if fresh_total < total:
+            decisions += self.decide_dormant(held, dormant)
+        return within_max_releases(decisions, policy.max_releases)
+
+    def decide_first_in_line(self, held: str, total: int) -> list[Decision]:
+        """Read only until there are as many raises as a pass may make."""
+        decisions, stop_at = list[Decision](), (time.monotonic() + self.until) / 2
+        for some in in_pages(backlog.in_line(self.reader.queue, all_of(held, self.scope.constraint), total)):
+            decisions += self.decide_about(with_ids(some), len(some))
+            total = max(0, total - len(some))
+            if sum(1 for decision in decisions if decision.new_mb) >= self.reader.policy.max_releases:
+                self.plan.counted[Outcome(MEMORY, Reason.MAX_RELEASES)] += total
+                break
+            if time.monotonic() > stop_at:
+                self.plan.unread += total
+                break
+        return decisions
+
+    def decide_dormant(self, held: str, dormant: backlog.Dormant) -> list[Decision]:
+        """The jobs that were given up on are read only if a sample shows that something has changed, such as a cap."""
+        if not self.may_count:
+            return self.decide_about(all_of(held, dormant.either))
+        queue, policy, held = self.reader.queue, self.reader.policy, all_of(held, self.scope.constraint)
+        self.plan.counted += backlog.count_too_old(queue, policy, all_of(held, dormant.too_old))
+        given_up = all_of(held, dormant.given_up)
+        counted = backlog.count_given_up(queue, policy, given_up)
+        parts = divide_up(counted.total(), JOBS_SAMPLED)
+        if parts > 1 and not self.finds_any(self.reader, all_of(given_up, any_share(parts)), self.needs_a_change):
+            self.plan.counted += counted
+            return []
+        return self.decide_about(given_up, counted.total(), is_exact=True)
 
     def decide_with_other_pools(self) -> list[Decision]:
         """Take out of the plan the jobs that awaited other pools' slots, and decide about them anew."""
@@ -103,10 +155,10 @@ class Survey:
         released = sum(1 for decision in plan.decisions if decision.new_mb)
         return within_max_releases(decisions, max(0, reader.policy.max_releases - released))
 
-    def decide_about(self, which: str, at_most: int | None = None) -> list[Decision]:
+    def decide_about(self, which: str, at_most: int | None = None, is_exact: bool = False) -> list[Decision]:
         """`at_most` is a bound on the number of these jobs, which spares counting them if it is small."""
         reader, constraint = self.reader, all_of(which, self.scope.constraint)
-        if at_most is None or at_most > PAGE:
+        if at_most is None or (at_most > PAGE and not is_exact):
             at_most = reader.queue.count(constraint).total()
         examined = reader.examine(constraint, at_most, self.decide_one, self.progress, self.until)
         self.plan.unread += examined.unread
@@ -162,7 +214,7 @@ class Survey:
         few_slots.load_slots()
         parts = divide_up(waiting, JOBS_SAMPLED)
         suspects = [f"{has_a_note(one)} || {one.request} > {few_slots.slots.largest_read(one)}" for one in resources]
-        sample = all_of(everyone, any_of(share_of_jobs(random.randrange(parts), parts) or "true", *suspects))
+        sample = all_of(everyone, any_of(any_share(parts), *suspects), IS_IDLE)
         if few_slots.slots.problem:
             self.reader.slots.problem = few_slots.slots.problem
             return ""
@@ -171,7 +223,7 @@ class Survey:
         return everyone if parts == 1 or self.finds_any(self.reader, sample, self.needs_a_change) else sample
 
     def finds_any(self, reader: Reader, which: str, test: Callable[[AdProbe], bool]) -> bool:
-        constraint = all_of(which, IS_IDLE, self.scope.constraint)
+        constraint = all_of(which, self.scope.constraint)
         examined = reader.examine_some(constraint, 3 * JOBS_SAMPLED, lambda probe: test(probe) or None)
         return bool(examined.results or examined.skipped or examined.unread)
 
@@ -183,6 +235,10 @@ class Survey:
     def needs_a_change(self, probe: AdProbe) -> bool:
         decision = self.decide_one(probe)
         return isinstance(decision, Decision) and decision.change is not None
+
+
+def any_share(parts: int) -> str:
+    return share_of_jobs(random.randrange(parts), parts) or "true"
 
 
 def in_order(decisions: Iterable[Decision]) -> list[Decision]:

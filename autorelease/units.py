@@ -69,6 +69,23 @@ def round_down(mb: int) -> int:
     return mb // STEP_MB * STEP_MB
 
 
+def step_at(mb: int) -> int:
+    """From this size to the next of those that raises ask for: 128 MB up to 4 GB, and then 16 steps to each doubling.
+
+    Jobs that get the same size share their writes, each of which scans the whole queue. So few sizes make a quick pass.
+    """
+    return max(STEP_MB, (1 << mb.bit_length()) // 32)
+
+
+def size_at_or_above(mb: int) -> int:
+    step_mb = step_at(max(mb - 1, 0))
+    return divide_up(mb, step_mb) * step_mb
+
+
+def size_at_or_below(mb: int) -> int:
+    return mb - mb % step_at(mb)
+
+
 def size(mb: int | None) -> str:
     """An exact size that parse_size and condor_submit read back: GB only where nothing is rounded."""
     if not mb:

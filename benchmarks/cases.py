@@ -4,13 +4,15 @@ import json
 import random
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from autorelease.units import DAY
 from testpool import bigqueue
 from testpool.bigqueue import Attributes, clusters
-from testpool.pool import Pool, become, held, slot_ad, wait
+from testpool.pool import Pool, become, held, slot_ad
 
 CLIENT = (sys.executable, str(Path(__file__).with_name("clients.py")))
 RULES = "".join(f"[[rule]]\nmatch = 'AcctGroup == \"group{n}\"'\nmax_memory = '{n + 8} GB'\n" for n in range(20))
@@ -32,6 +34,7 @@ class Case:
     policy: str = ""
     settings: str = ""
     passes: int = 1  # that it may take to release every job; 0 where there is nothing to do
+    most_mb: int = 0  # of memory that a pass may take; 0 for no limit
 
 
 def submitted(
@@ -52,9 +55,7 @@ def submitted(
             command = [*become(pool.users[0]), *CLIENT, "submit"]
             subprocess.run(command, input=batch, env=pool.env, cwd=pool.work, check=True)
         if slots:
-            ads = (slot_ad(f"ep{n}", 64_000 + n * 7, f"Disk = {10**8 + n}") for n in range(slots))
-            pool.condor("condor_advertise", "-multiple", "-tcp", "UPDATE_STARTD_AD", "-", stdin="\n".join(ads))
-            wait(lambda: len(pool.condor("condor_status", "-af", "Name").split()) == slots, "the slots")
+            bigqueue.advertise(pool, [slot_ad(f"ep{n}", 64_000 + n * 7, f"Disk = {10**8 + n}") for n in range(slots)])
 
     return fill
 
@@ -80,6 +81,21 @@ def many_records(chance: random.Random) -> Attributes:
     return bigqueue.killed(chance.randrange(32768, 65000), NumHolds=chance.randint(1, 15))
 
 
+def own_request(chance: random.Random) -> Attributes:
+    return bigqueue.killed(chance.randrange(2048, 32768))
+
+
+def beside_old_holds(pool: Pool) -> None:
+    long_ago = int(time.time()) - 30 * DAY
+    old = clusters(1, 300_000, lambda _: bigqueue.killed(EnteredCurrentStatus=long_ago), owner="games")
+    bigqueue.load(pool, old, clusters(10_000, 40, eight_sizes, size=1))
+
+
+def among_pilots(pool: Pool) -> None:
+    bigqueue.load(pool, clusters(1, 1, lambda _: bigqueue.killed(Requirements="TARGET.Custom > 50")))
+    bigqueue.advertise_pilots(pool, 26_000)
+
+
 def own_disk(chance: random.Random) -> Attributes:
     return {**eight_sizes(chance), "RequestDisk": chance.randrange(10**6, 10**8)}
 
@@ -95,8 +111,8 @@ CASES = {
     "idle": Case("the same among 100,000 idle", submitted(idle=100_000), 6),
     "clusters": Case("the same, one job a cluster", submitted(cluster_size=1), 6),
     "slots": Case("the same, 20 rules and 10,000 slot ads", submitted(slots=10_000), 6, RULES),
-    "distinct": Case("10,000 held, every request different", submitted(distinct=True), 25),
-    "large": Case("100,000 held, in one pass", submitted(100_000), policy="max_releases = 100000"),
+    "distinct": Case("10,000 held, every request different", submitted(distinct=True), 8),
+    "large": Case("100,000 held, in one pass", submitted(100_000), policy="max_releases = 100000", most_mb=200),
     "quiet": Case("nothing to do among 100,000 idle", NOTHING_HELD, 4, passes=0),
     "siblings": Case("the same, with raise_siblings", NOTHING_HELD, 4, "raise_siblings = true", passes=0),
     "waiting": Case(
@@ -107,8 +123,15 @@ CASES = {
         "the same, 5 site expressions, 3,000 slots", site_like(10_000, eight_sizes, slots=3000), 8, settings=SITE
     ),
     "disks": Case("10,000 held, own disks, 3,000 slots", site_like(10_000, own_disk, slots=3000), 8),
-    "records": Case(
-        "6,000 held, 3,000 records, 50,000 idle", site_like(6000, many_records, 50_000, owner="games"), passes=4
+    "own": Case("1,000 own requests among 100,000 idle", site_like(1000, own_request, 100_000), 30),
+    "records": Case("6,000 held 1 to 15 times, 50,000 idle", site_like(6000, many_records, 50_000, owner="games"), 50),
+    "huge": Case(
+        "100,000 held, 3,000 slots, default passes",
+        site_like(100_000, eight_sizes, slots=3000),
+        8,
+        passes=10,
+        most_mb=200,
     ),
-    "huge": Case("100,000 held, 3,000 slots, default passes", site_like(100_000, eight_sizes, slots=3000), passes=10),
+    "old": Case("40 fresh holds beside 300,000 old ones", beside_old_holds, most_mb=200),
+    "pilots": Case("26,000 full-size slots, read twice", among_pilots, most_mb=500),
 }

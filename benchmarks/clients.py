@@ -8,6 +8,7 @@ import time
 import htcondor2
 
 HELD = "JobStatus == 5 && HoldReasonCode == 34"
+FRESH = f"{HELD} && EnteredCurrentStatus > {int(time.time()) - 7 * 86400}"
 SAMPLE = 200
 NAMES = """
     ClusterId ProcId Owner JobStatus JobUniverse EnteredCurrentStatus Cmd RequestMemory RequestCpus RequestDisk
@@ -22,9 +23,9 @@ def main(role: str) -> None:
         for lines, jobs in json.load(sys.stdin):
             schedd.submit(htcondor2.Submit(lines), count=jobs)
     elif role == "floor":
-        if schedd.query(HELD, NAMES):
-            schedd.edit(HELD, "RequestMemory", "4096")
-            schedd.act(htcondor2.JobAction.Release, HELD)
+        if schedd.query(FRESH, NAMES):
+            schedd.edit(FRESH, "RequestMemory", "4096")
+            schedd.act(htcondor2.JobAction.Release, FRESH)
     elif role == "loop":  # prints the seconds for each job
         ads = schedd.query(HELD, NAMES, limit=SAMPLE)
         began = time.monotonic()

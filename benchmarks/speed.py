@@ -72,7 +72,8 @@ def timed(pool: Pool, command: Sequence[str]) -> Trial:
 
 
 def any_held(pool: Pool) -> bool:
-    return bool(pool.condor("condor_q", "-allusers", "-held", "-limit", "1", "-af", "ProcId").strip())
+    fresh = "JobStatus == 5 && time() - EnteredCurrentStatus < 7 * 86400"
+    return bool(pool.condor("condor_q", "-allusers", "-constraint", fresh, "-limit", "1", "-af", "ProcId").strip())
 
 
 def trial(pool: Pool, case: Case, command: Sequence[str], watched: bool) -> Trial:
@@ -94,7 +95,7 @@ def trial(pool: Pool, case: Case, command: Sequence[str], watched: bool) -> Tria
 def side_by_side(pool: Pool, case: Case, watched: bool) -> tuple[Trial, Trial]:
     """Ours, and the floor."""
     run = [*AUTORELEASE, "run", "--policy", str(pool.home / "policy.toml")]
-    rounds = {0: QUIET_TRIALS, 1: TRIALS}.get(case.passes, 1)
+    rounds = QUIET_TRIALS if not case.passes else TRIALS if case.limit and case.passes == 1 else 1
     trials = [[trial(pool, case, command, watched) for command in (run, [*CLIENT, "floor"])] for _ in range(rounds)]
     ours, floor = (Trial(*map(statistics.median, zip(*some, strict=True))) for some in zip(*trials, strict=True))
     return ours, floor
@@ -128,8 +129,8 @@ def time_case(name: str, results: dict[str, Trial]) -> Iterator[bool]:
             loops(pool, 10_000, ours)
     if name == "large" and "plain" in results:
         yield row("  against our time for 10,000", ours.seconds, results["plain"].seconds, 15)
-    if name in ("large", "huge"):
-        yield row("  peak memory", ours.megabytes, 200, 1, "MB")
+    if case.most_mb:
+        yield row("  peak memory", ours.megabytes, case.most_mb, 1, "MB")
     if name == "large":
         yield row("  another client's longest wait", ours.longest_wait, floor.longest_wait, 0.2)
 

@@ -124,6 +124,35 @@ def write_history(path: Path, *parts: Iterable[Cluster]) -> None:
     path.chmod(0o666)
 
 
+def advertise(pool: Pool, ads: list[str]) -> None:
+    pool.condor("condor_advertise", "-multiple", "-tcp", "UPDATE_STARTD_AD", "-", stdin="\n".join(ads))
+    wait(lambda: len(pool.condor("condor_status", "-af", "Name").split()) == len(ads), "the slots")
+
+
+def advertise_pilots(pool: Pool, number: int) -> None:
+    """As on a pool of glideins: 150 attributes, and a START of 3 KB that reads the clock and some dozens of them."""
+    chance, ads = random.Random(number), []
+    tests = [
+        f"((TARGET.NeedsRepo{n} =!= true) || (HasRepo{n} && RepoRevision{n} >= (TARGET.Revision ?: 0)))"
+        for n in range(30)
+    ]
+    sites = '(isUndefined(TARGET.DESIRED_Sites) || stringListMember(GLIDEIN_Site, TARGET.DESIRED_Sites, ","))'
+    start = " && ".join(["(time() < GLIDEIN_ToRetire)", sites, *tests])
+    for n in range(number):
+        own = {
+            "GLIDEIN_Site": f'"site{chance.randrange(60)}"',
+            "GLIDEIN_ToRetire": int(time.time()) + chance.randrange(10**4, 10**5),
+            "TotalSlotMemory": chance.randrange(8000, 260_000),
+            "TotalSlotDisk": chance.randrange(10**7, 10**9),
+            "Custom": chance.randrange(100),
+            **{f"HasRepo{repo}": "true" for repo in range(30)},
+            **{f"RepoRevision{repo}": 1000 + repo for repo in range(30)},
+            **{f"Statistic{other}": chance.randrange(10**6) for other in range(75)},
+        }
+        ads.append(slot_ad(f"ep{n}", 2000, f"Start = {start}", *(f"{name} = {text}" for name, text in own.items())))
+    advertise(pool, ads)
+
+
 def advertise_machines(pool: Pool, number: int) -> None:
     """No two alike, and partly busy. The largest tenth take only jobs that ask for a GPU."""
     chance, ads = random.Random(number), []
@@ -133,5 +162,4 @@ def advertise_machines(pool: Pool, number: int) -> None:
         sizes = f"TotalSlotMemory = {mb}\nTotalSlotDisk = {chance.randrange(10**8, 10**9)}\nTotalSlotCpus = 64"
         start = "Start = Healthy" + (" && TARGET.RequestGPUs > 0" if has_gpus else "")
         ads.append(slot_ad(f"ep{n}", mb // 3, sizes, start, "Healthy = true", f'FileSystemDomain = "ep{n}"'))
-    pool.condor("condor_advertise", "-multiple", "-tcp", "UPDATE_STARTD_AD", "-", stdin="\n".join(ads))
-    wait(lambda: len(pool.condor("condor_status", "-af", "Name").split()) == number, "the slots")
+    advertise(pool, ads)

@@ -33,63 +33,78 @@ def apply(schedd: Schedd, decisions: Iterable[Decision], has_time: Callable[[], 
 
 
 def apply_batch(schedd: Schedd, batch: Batch, has_time: Callable[[], bool]) -> list[Decision]:
-    """One refused job fails a whole edit, and must not stop other people's. So a refusal splits the batch by owner.
+    token = secrets.token_hex(4)  # marks the records that this very batch has written
+    by_request = grouped(batch, lambda lot: change_of(lot[0]).request_mb).values()
+    written = flat(write_what_is_allowed(schedd, lots, token, has_time) for lots in by_request)
+    to_release = [decision for decision in written if decision.change and decision.change.release_as]
+    if not to_release:
+        return written
+    return release(schedd, to_release, token) + [decision for decision in written if not decision.change]
+
+
+def write_what_is_allowed(schedd: Schedd, lots: list[Lot], token: str, has_time: Callable[[], bool]) -> list[Decision]:
+    """One refused job fails a whole edit, and must not stop other people's. So a refusal splits the lots by owner.
 
     A note is only left for the next pass. It may be for a job whose attributes change at every reading, and a guard
     that such a job fails by chance cannot be told from a refusal.
     """
     try:
-        return write(schedd, batch, has_time)
+        return write(schedd, lots, token, has_time)
     except Refused as refusal:
-        by_owner = grouped(flat(batch), lambda decision: decision.job.owner).values()
+        by_owner = grouped(flat(lots), lambda decision: decision.job.owner).values()
         if len(by_owner) == 1:
-            return [decision.unwritten(Reason.REFUSED, str(refusal)) for decision in flat(batch)]
+            return [decision.unwritten(Reason.REFUSED, str(refusal)) for decision in flat(lots)]
         parts = (list(grouped(theirs, changes_of).values()) for theirs in by_owner)
-        return flat(apply_batch(schedd, part, has_time) for part in parts)
+        return flat(write_what_is_allowed(schedd, part, token, has_time) for part in parts)
 
 
-def write(schedd: Schedd, batch: Batch, has_time: Callable[[], bool]) -> list[Decision]:
-    """The record of each lot while there is time, and then the request and the release for those."""
-    token = secrets.token_hex(4)  # marks the records that this very batch has written
+def write(schedd: Schedd, lots: list[Lot], token: str, has_time: Callable[[], bool]) -> list[Decision]:
+    """The record of each lot while there is time, and then the one request that they share."""
     begun, dropped, recorded = list[Decision](), list[Decision](), 0
-    for lot in batch:
+    for lot in lots:
         if not has_time():
             dropped += [decision.unwritten(Reason.OUT_OF_TIME, "the pass ran short of time") for decision in lot]
             continue
-        ready, failed = with_the_other_raised(schedd, lot) if lot[0].other_resource else (lot, [])
+        ready, failed = with_the_other_raised(schedd, lot, token) if lot[0].other_resource else (lot, [])
         recorded += write_record(schedd, ready, token) if ready else 0
         begun, dropped = begun + ready, dropped + failed
-    return finish(schedd, begun, recorded, token) + dropped if begun else dropped
+    return write_request(schedd, begun, recorded, token) + dropped if begun else dropped
 
 
-def with_the_other_raised(schedd: Schedd, lot: Lot) -> tuple[Lot, list[Decision]]:
+def with_the_other_raised(schedd: Schedd, lot: Lot, token: str) -> tuple[Lot, list[Decision]]:
     """For jobs that outgrew both memory and disk. Returns those whose other raise was written, and the rest."""
-    others = write(schedd, [[decision.other_resource for decision in lot if decision.other_resource]], lambda: True)
+    others = write(schedd, [[one.other_resource for one in lot if one.other_resource]], token, lambda: True)
     done = {other.job.id for other in others if other.new_mb}
     failed = [one.instead(Reason.CHANGED, HAS_CHANGED) for one in lot if one.job.id not in done]
     return [decision for decision in lot if decision.job.id in done], failed
 
 
-def finish(schedd: Schedd, begun: list[Decision], recorded: int, token: str) -> list[Decision]:
-    """The request, and then the release, for jobs whose records have been written."""
+def write_request(schedd: Schedd, begun: list[Decision], recorded: int, token: str) -> list[Decision]:
+    """For jobs whose records have been written."""
     resource = begun[0].job.resource
-    change, read, ours = change_of(begun[0]), jobs_of(begun), guards.recorded_by(resource, token)
+    change, ours = change_of(begun[0]), guards.recorded_by(resource, token)
     if change.request_mb is None:
         noted = outcomes(schedd, begun, recorded, done=ours)
         return [one._replace(job=one.job._replace(record_token=token)) if one.change else one for one in noted]
 
     new_value = str(change.request_mb * resource.per_mb)
-    edited = writes.edit(schedd, guards.ready_for_request(read, token), resource.request, new_value)
-    if change.release_reason is None:
-        done = all_of(ours, guards.requesting(resource, change.request_mb))
-        actual = outcomes(schedd, begun, edited, done)
-        confirm(schedd, [decision for decision in actual if decision.new_mb], done, token)
-        return actual
+    edited = writes.edit(schedd, guards.ready_for_request(jobs_of(begun), token), resource.request, new_value)
+    if change.release_as:
+        return begun  # the release will show which of them took it
+    done = all_of(ours, guards.requesting(resource, change.request_mb))
+    actual = outcomes(schedd, begun, edited, done)
+    confirm(schedd, [decision for decision in actual if decision.new_mb], done, token)
+    return actual
 
-    ready, reason = guards.ready_for_release(read, change.request_mb, token), change.release_reason
+
+def release(schedd: Schedd, raised: list[Decision], token: str) -> list[Decision]:
+    resource, sizes = raised[0].job.resource, {decision.new_mb or 0 for decision in raised}
+    news = f"is now {min(sizes)} MB" if len(sizes) == 1 else "has been raised"
+    reason = f"autorelease: {resource.request} {news}, {change_of(raised[0]).release_as}"
+    ready = guards.ready_for_release(jobs_of(raised), sizes, token)
     released = writes.release(schedd, ready, reason)
     by_us = f'substr(ReleaseReason ?: LastReleaseReason, 0, {len(reason)}) =?= "{reason}"'
-    return outcomes(schedd, begun, released, all_of(ours, by_us), refused=ready)
+    return outcomes(schedd, raised, released, all_of(guards.recorded_by(resource, token), by_us), refused=ready)
 
 
 def write_record(schedd: Schedd, lot: Lot, token: str) -> int:

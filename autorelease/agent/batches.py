@@ -1,7 +1,7 @@
 """Sorts a plan into as few writes as it can, and puts them in a fair order.
 
 Each write scans the whole queue, and the schedd serves nobody else meanwhile. So jobs that get the same record share a
-write, as a "lot". Lots that get the same request and release share those writes, as a "batch".
+write, as a "lot". Lots that share a release are a "batch", and those in it that get the same request share that write.
 """
 
 from collections.abc import Hashable, Iterable, Iterator
@@ -12,6 +12,7 @@ from autorelease.core.turns import grouped, in_turns
 
 BATCH = 6500  # jobs
 ROUND = 60  # lots that are sorted into batches together
+FEW_SIZES = 10  # in a round. Up to that many, each has a release of its own, which names the size in the job's log.
 
 Lot = list[Decision]
 Batch = list[Lot]
@@ -24,8 +25,15 @@ def batches(decisions: Iterable[Decision]) -> Iterator[Batch]:
     notes = [decision for decision in changing if not decision.new_mb]
     for lots in (lots_in_turn(requests), lots_in_turn(notes)):
         for start in range(0, len(lots), ROUND):
-            for alike in grouped(lots[start : start + ROUND], lambda lot: after_the_record(lot[0])).values():
+            for alike in sharing_a_release(lots[start : start + ROUND]):
                 yield from no_larger_than_a_batch(alike)
+
+
+def sharing_a_release(lots: list[Lot]) -> Iterable[list[Lot]]:
+    by_size = grouped(lots, lambda lot: after_the_record(lot[0]))
+    if len(by_size) <= FEW_SIZES:
+        return by_size.values()
+    return grouped(lots, lambda lot: (lot[0].job.resource, change_of(lot[0]).release_as)).values()
 
 
 def lots_in_turn(decisions: list[Decision]) -> list[Lot]:
@@ -42,9 +50,9 @@ def lots_in_turn(decisions: list[Decision]) -> list[Lot]:
 
 
 def after_the_record(decision: Decision) -> Hashable:
-    """What the jobs of a batch must share."""
+    """The request and the release."""
     change = change_of(decision)
-    return decision.job.resource, change.request_mb, change.release_reason
+    return decision.job.resource, change.request_mb, change.release_as
 
 
 def no_larger_than_a_batch(lots: list[Lot]) -> Iterator[Batch]:

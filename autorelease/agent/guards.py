@@ -54,27 +54,21 @@ def requesting(resource: Resource, mb: int) -> str:
     return f".{resource.request} =?= {mb * resource.per_mb}"
 
 
-def ready_for_release(jobs: Sequence[Job], new_mb: int, token: str) -> str:
-    """With this batch's record and the new request, and still in the hold that was read.
+def ready_for_release(jobs: Sequence[Job], new_sizes_mb: set[int], token: str) -> str:
+    """With this batch's record and the request that it names, and still in the hold that was read.
 
     So no job runs again at the size that killed it, and no later hold is released. There is no table of ids: for a
     release, the schedd compares the constraint's whole text anew at every job.
     """
     resource = jobs[0].resource
-    one_of_each = {state_of(job): job for job in jobs}.values()
-    states = {f'"{state_of(with_request(job, new_mb))}"' for job in one_of_each}
     return cheap_unless(
-        requesting(resource, new_mb),
         recorded_by(resource, token),
-        one_of(state_in_schedd(resource), sorted(states)),
+        f".{resource.request} =?= .{resource.record}.To * {resource.per_mb}",
+        one_of(f".{resource.record}.To", sorted(new_sizes_mb)),
+        one_of(f"strcat({hold_parts()})", sorted({f'"{hold_of(job)}"' for job in jobs})),
         f"{integer_or('.NumHolds', 0)} =?= .{resource.record}.Hold",
         ".ProcId isnt undefined",  # not a cluster ad, whose paused factory a release would resume
     )
-
-
-def with_request(job: Job, mb: int) -> Job:
-    """The job once its request, and nothing else, has been written."""
-    return job._replace(request_seen=mb * job.resource.per_mb)
 
 
 def cheap_unless(first: str, *rest: str) -> str:

@@ -12,6 +12,7 @@ from autorelease.core.decision import ACTIONS, NEEDS_A_PERSON, Decision
 from autorelease.core.job import NoticeState
 from autorelease.core.policy import Policy
 from autorelease.core.resource import RESOURCES
+from autorelease.survey import Plan
 
 MEANINGS = {
     "last_success_timestamp_seconds": "When the last good pass ended.",
@@ -34,9 +35,9 @@ class Series(NamedTuple):
 Samples = dict[Series, float]
 
 
-def samples_of(schedd: str, decisions: list[Decision], policy: Policy, seconds: float, is_good: bool) -> Samples:
+def samples_of(schedd: str, plan: Plan, policy: Policy, seconds: float, is_good: bool) -> Samples:
     """One pass's figures. Those of a counter are what the pass adds to it."""
-    figures = [*gauges(decisions), *counters(decisions, policy), ("pass_duration_seconds", {}, seconds)]
+    figures = [*gauges(plan), *counters(plan.decisions, policy), ("pass_duration_seconds", {}, seconds)]
     if is_good:
         figures.append(("last_success_timestamp_seconds", {}, time.time()))
     return {
@@ -44,18 +45,24 @@ def samples_of(schedd: str, decisions: list[Decision], policy: Policy, seconds: 
     }
 
 
-def gauges(decisions: list[Decision]) -> Iterator[tuple[str, dict[str, str], float]]:
-    by_reason = Counter(decision.reason for decision in decisions)
+def gauges(plan: Plan) -> Iterator[tuple[str, dict[str, str], float]]:
+    by_reason, by_resource, by_cause = Counter[str](), Counter[str](), Counter[str]()
+    for outcome, jobs in plan.outcomes().items():
+        by_reason[outcome.reason] += jobs
+        if outcome.given_up_for is not None:
+            by_resource[outcome.resource.name] += jobs
+            by_cause[outcome.given_up_for] += jobs
     for reason, action in ACTIONS.items():
         yield "jobs", {"action": action, "reason": reason.value}, by_reason[reason]
-    given_up = [decision for decision in decisions if decision.needs_a_person]
-    by_resource = Counter(decision.job.resource for decision in given_up)
     for resource in RESOURCES:
-        yield "jobs_needing_a_person", {"resource": resource.name}, by_resource[resource]
-    by_cause = Counter(decision.stopped_by for decision in given_up)
+        yield "jobs_needing_a_person", {"resource": resource.name}, by_resource[resource.name]
     for reason in sorted(NEEDS_A_PERSON):
         yield "jobs_given_up", {"reason": reason.value}, by_cause[reason]
-    yield "jobs_with_a_failed_notice", {}, len(notices.unsent(given_up, as_the_site=True, state=NoticeState.TRIED))
+    yield (
+        "jobs_with_a_failed_notice",
+        {},
+        len(notices.unsent(plan.decisions, as_the_site=True, state=NoticeState.TRIED)),
+    )
 
 
 def counters(decisions: list[Decision], policy: Policy) -> Iterator[tuple[str, dict[str, str], float]]:

@@ -77,7 +77,7 @@ class Agent:
         summary.notes = about_selection(schedd, scope) if is_first else []  # later, its jobs have simply ended
         summary.notes += self.about_time(plan, sheet) + about_unseen_slots(plan) + schedd.caveats
         if self.metrics_file:
-            samples = samples_of(schedd.name, plan.decisions, policy, seconds, is_good=not plan.problems)
+            samples = samples_of(schedd.name, plan, policy, seconds, is_good=not plan.problems)
             summary.problems += write_metrics(self.metrics_file, samples)
         summary.problems += self.observer.pass_done(plan, summary, seconds)
         summary.notes[:0] = about_plan(plan)  # the log has events of its own for these
@@ -94,6 +94,7 @@ class Agent:
         reader.may_ask_other_pools = False
         reading = partial(self.observer.progress, "Reading")
         survey = Survey(reader, scope, reading, until=budget.killed_at - budget.reserve, takes_samples=True)
+        survey.may_count = not (self.returns_decisions or self.until_done)
         plan = survey.make_plan()
         plan.decisions = self.carry_out(schedd, plan, plan.decisions, budget)
         # Only now are other pools asked, so that a silent one has kept nobody else waiting.

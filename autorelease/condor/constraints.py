@@ -77,6 +77,10 @@ def was_given_up(resource: Resource) -> str:
     return f"{resource.record}.GaveUp =?= (NumHolds ?: 0)"
 
 
+def held_before(when: float) -> str:
+    return f"(EnteredCurrentStatus > 0 && EnteredCurrentStatus < {int(when)}) =?= true"
+
+
 def by_group(values: dict[int, int]) -> str:
     """The value for a job's cluster or DAG. A table costs the schedd one look-up at each job, however large it is."""
     table = ";".join(f"g{cluster}={value}" for cluster, value in values.items())

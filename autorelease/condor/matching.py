@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from autorelease.condor import classads, expressions
 from autorelease.condor.classads import Ad, as_list
+from autorelease.condor.constraints import all_of
 from autorelease.condor.slots import Slot, Slots
 from autorelease.core.job import SlotEvidence
 from autorelease.core.probe import SlotFit
@@ -19,6 +20,7 @@ from autorelease.core.resource import RESOURCES, Resource
 from autorelease.units import LARGEST_MB
 
 MAX_REMEMBERED = 200_000  # refusals, at about 100 bytes each
+MOST_CLAUSES_TRIED = 20_000  # for one job, in finding which refuses it. That is our own work, and must not time it out.
 NEVER = range(0)
 REQUESTS = frozenset(resource.request.lower() for resource in RESOURCES)
 
@@ -100,6 +102,7 @@ class Search:
         self.needs = [(name, classads.number(job, f"Request{name}") or 0) for name in others]
         self.clauses = [Clause(text, True) for text in expressions.parts(job, "Requirements", "&&")]
         self.known: dict[Clause, Refusals] = {}
+        self.clauses_tried = 0
         for cache_key in (*self.clauses, *matcher.slot_cache_keys):
             if cache_key in matcher.refusals:
                 self.refusals_on(cache_key)
@@ -127,7 +130,8 @@ class Search:
             if slot.sizes[name] < needed:
                 return 0
         for refusals in self.known.values():
-            sizes = overlap(sizes, refusals.except_at.get(slot, sizes))
+            if slot in refusals.except_at:
+                sizes = overlap(sizes, refusals.except_at[slot])
         while sizes and (clause := self.refusing_clause(slot, sizes[-1])):
             sizes = overlap(sizes[:-1], self.learn(slot, clause, sizes[-1]))
         return sizes[-1] if sizes else 0
@@ -135,13 +139,13 @@ class Search:
     def asks_for_one_of(self, slots: list[Slot], had_mb: int) -> bool:
         """Whether the job's Requirements, sizes apart, accept one of these slots that has at least `had_mb`."""
         choices = list(filterfalse(self.reads_a_request, self.clauses))
+        all_choices = Clause(all_of(*(clause.text for clause in choices)), True)
         for slot in self.worth_trying(slots, [self.known[clause] for clause in choices if clause in self.known]):
             if self.matcher.slot_mb[slot] < had_mb:
                 break
-            refusing = next((clause for clause in choices if not self.accepts(slot, clause, had_mb)), None)
-            if refusing is None:
+            if self.accepts(slot, all_choices, had_mb):
                 return True
-            self.learn(slot, refusing, had_mb)
+            self.learn(slot, self.first_to_refuse(slot, choices, had_mb) or all_choices, had_mb)
         return False
 
     def reads_a_request(self, clause: Clause) -> bool:
@@ -150,13 +154,24 @@ class Search:
     def refusing_clause(self, slot: Slot, request_mb: int) -> Clause | None:
         """A clause of the slot's that cannot be judged here is taken to be true."""
         if not self.accepts(slot, whole := Clause("Requirements", True), request_mb):
-            return next((clause for clause in self.clauses if not self.accepts(slot, clause, request_mb)), whole)
+            return self.first_to_refuse(slot, self.clauses, request_mb) or whole
         if self.accepts(slot, whole := Clause(slot.test, False), request_mb):
             return None
         refusing = [text for text in slot.clauses if not self.accepts(slot, Clause(text, False), request_mb)]
         if not refusing:
             return whole
         return next((Clause(text, False) for text in refusing if slot.can_judge(text)), None)
+
+    def first_to_refuse(self, slot: Slot, clauses: list[Clause], request_mb: int) -> Clause | None:
+        """One clause tends to refuse most slots, so the one that is found moves to the front."""
+        for place, clause in enumerate(clauses):
+            self.clauses_tried += 1
+            if self.clauses_tried > MOST_CLAUSES_TRIED:
+                break
+            if not self.accepts(slot, clause, request_mb):
+                clauses.insert(0, clauses.pop(place))
+                return clause
+        return None
 
     def accepts(self, slot: Slot, clause: Clause, request_mb: int) -> bool:
         self.job[self.resource.request] = request_mb * self.resource.per_mb

@@ -71,6 +71,7 @@ class Slots:
 
     def load(self, names: Iterable[str] = ()) -> None:
         self.names |= {*USUAL, *names}
+        self.slots = []  # or both sets would be in memory at once
         projection = [*self.names, *(f"totalslot{name}" for name in self.names)]
         try:
             if "availablegpus" in self.names:  # each card's properties are in an attribute named after it

@@ -8,7 +8,7 @@ from autorelease.core.job import VANILLA, Job, Notice, NoticeState, Record, Slot
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.probe import Probe, Site
 from autorelease.core.resource import MEMORY
-from autorelease.units import duration, round_down, round_up, size
+from autorelease.units import duration, round_up, size, size_at_or_below
 
 Refusal = tuple[Reason, str]  # and the same in words
 
@@ -68,8 +68,7 @@ def with_change(draft: Decision, record: Record, probe: Probe) -> Decision:
         why = f"{effect.whose} {EFFECTS[effect.reason]} {when}"
         return draft.instead(effect.reason, why)._replace(culprit=effect.expression)
     if draft.kill:
-        reason = f"autorelease: {job.resource.request} is now {new_mb} MB, {which_retry(job, draft.rule)}"
-        return draft._replace(change=Change(record, new_mb, reason))
+        return draft._replace(change=Change(record, new_mb, release_as=which_retry(job, draft.rule)))
     # Whether a pass dies before or after it sets the request, this shows the next pass that the request is ours.
     last_mb = job.request_mb if job.still_as_raised else 0
     wanted_mb = max(record.wanted_mb, job.record.wanted_mb if last_mb else 0)
@@ -107,7 +106,7 @@ def record_for(draft: Decision, new_mb: int, cap: Cap, wanted_mb: int) -> Record
 def record_so_far(job: Job, kill: Kill | None) -> Record:
     last = job.record
     if kill:
-        from_mb, retry = round_down(kill.limit_mb), job.this_retry - job.native_retries
+        from_mb, retry = size_at_or_below(kill.limit_mb), job.this_retry - job.native_retries
         return Record(hold=job.num_holds, retry=retry, first_mb=last.first_mb or from_mb, from_mb=from_mb)
     # A change to an idle job answers no hold and costs no retry. `first_mb` is as far as it may be taken back.
     first_mb = last.first_mb if last.retry or job.still_as_raised else round_up(job.request_mb)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from autorelease.core.holds import Kill
 from autorelease.core.job import HELD, Job, Record, SlotEvidence
 from autorelease.core.policy import Rule
+from autorelease.core.resource import Resource
 
 
 class Reason(StrEnum):
@@ -66,6 +67,15 @@ ACTIONS = {
 }
 
 
+class Outcome(NamedTuple):
+    """All that the figures of a pass need to know about a job."""
+
+    resource: Resource
+    reason: Reason
+    given_up_for: str | None = None  # None unless it needs a person
+    is_held: bool = True
+
+
 class Cap(NamedTuple):
     mb: int
     name: str
@@ -90,7 +100,7 @@ class Change(NamedTuple):
 
     record: Record
     request_mb: int | None = None  # None to write the record alone
-    release_reason: str | None = None  # what the owner reads in the job's log; None not to release
+    release_as: str | None = None  # such as "retry 1 of 4", for the job's log; None not to release
     intent: Record | None = None  # for an idle job, the record that goes before its request
 
 
@@ -125,8 +135,9 @@ class Decision(NamedTuple):
         return self.reason in NEEDS_A_PERSON and not self.is_patient
 
     @property
-    def stopped_by(self) -> str:
-        return self.job.record.gave_up_for if self.reason == Reason.MAX_HOLD_AGE else self.reason
+    def outcome(self) -> Outcome:
+        cause = self.job.record.gave_up_for if self.reason == Reason.MAX_HOLD_AGE else self.reason
+        return Outcome(self.job.resource, self.reason, cause if self.needs_a_person else None, self.job.status == HELD)
 
     @property
     def gives_up(self) -> bool:

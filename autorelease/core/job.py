@@ -37,7 +37,7 @@ class Notice(NamedTuple):
 class Record(NamedTuple):
     """The job's `Autorelease` attribute: the only state there is. docs/record.md has the format.
 
-    first_mb and from_mb are multiples of 128 MB, so that many jobs share one record and one write.
+    first_mb and from_mb are rounded down, so that many jobs share one record and one write.
     """
 
     hold: int = -1  # NumHolds of the hold that was last answered with a raise

@@ -12,7 +12,7 @@ from autorelease.core.probe import Context, Probe, Site, View
 from autorelease.core.resource import MEMORY
 from autorelease.core.sizing import has_a_retry_left, size_retry
 from autorelease.core.turns import in_turns
-from autorelease.units import MINUTE, duration, round_down, size
+from autorelease.units import MINUTE, duration, size, size_at_or_below
 
 Killed = tuple[Job, Probe, Kill]
 
@@ -62,7 +62,7 @@ def together(decision: Decision | None, other: Decision) -> Decision | None:
     if not (decision and decision.new_mb and other.change and other.new_mb):
         return decision
     why = f"{decision.why}; it outgrew its {other.job.resource.name} too, which becomes {size(other.new_mb)}"
-    without_release = other._replace(change=other.change._replace(release_reason=None))
+    without_release = other._replace(change=other.change._replace(release_as=None))
     return decision._replace(why=why, other_resource=without_release)
 
 
@@ -144,7 +144,7 @@ def last_raise_had_no_effect(job: Job, kill: Kill) -> bool:
     last = job.record
     if job.raise_recorded:  # for this very hold. Only a copied or forged record can then claim so little.
         return job.raise_written and job.request_mb <= kill.limit_mb
-    return kill.limit_mb < last.to_mb <= job.request_mb and 0 < round_down(kill.limit_mb) <= last.from_mb
+    return kill.limit_mb < last.to_mb <= job.request_mb and 0 < size_at_or_below(kill.limit_mb) <= last.from_mb
 
 
 def longest_waiting_first(decisions: Iterable[Decision]) -> list[Decision]:

@@ -7,7 +7,7 @@ from autorelease.core.holds import Kill
 from autorelease.core.job import Job
 from autorelease.core.policy import Rule
 from autorelease.core.resource import MEMORY, Resource
-from autorelease.units import divide_up, round_up
+from autorelease.units import divide_up, round_up, size_at_or_above
 
 
 def times(mb: int, factor: Fraction) -> int:
@@ -16,7 +16,7 @@ def times(mb: int, factor: Fraction) -> int:
 
 def grow(base_mb: int, factor: Fraction) -> int:
     """1931 MB x 2 is 3862, which a startd would round up to 3968 anyway."""
-    return round_up(times(base_mb, factor))
+    return size_at_or_above(times(base_mb, factor))
 
 
 def next_request(too_small_mb: int, rule: Rule, resource: Resource = MEMORY) -> int:

@@ -14,7 +14,7 @@ from autorelease.core.job import Job, SlotEvidence
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.probe import Context, Probe, SlotFit, View
 from autorelease.core.resource import MEMORY
-from autorelease.units import STEP_MB, round_down, round_up, size
+from autorelease.units import round_down, round_up, size, step_at
 
 LEAST_SECONDS_TO_BE_MATCHED = 30
 
@@ -114,4 +114,4 @@ def least_to_take_back_to(job: Job, policy: Policy) -> int:
     above_its_kill_mb = max(kill.base_mb + 1, kill.judged_at_mb) if kill else 0
     if kill and kill.source != BY_REQUEST and kill.limit_mb >= job.record.from_mb:
         return above_its_kill_mb
-    return max(above_its_kill_mb, job.record.from_mb + STEP_MB)  # all we have is the record's rounded figure
+    return max(above_its_kill_mb, job.record.from_mb + step_at(job.record.from_mb))  # which is rounded down

@@ -121,3 +121,8 @@ def test_an_owner_gets_the_first_notice_at_once_and_then_one_an_hour_and_a_faile
     assert due_among((due, "a"), (None, "a"), (Notice(SENT, NOW - 3600), "a")) == [0]
     assert due_among((due, "a"), (Notice(SENT, NOW - 3599), "a"), (due, "b")) == [2]
     assert due_among((due, "a"), (Notice(TRIED, NOW - 599), "a"), (Notice(TRIED, NOW - 600), "b")) == [2]
+
+
+def test_many_sizes_share_one_release_and_few_have_their_own():
+    assert len(shapes(planned(*(killed(1024 * gb) for gb in range(1, 11))))) == 10
+    assert len(shapes(planned(*(killed(1024 * gb) for gb in range(1, 12))))) == 1

@@ -63,7 +63,7 @@ def written(job, change, writes):
     if writes >= 2 and change.request_mb:
         job = job._replace(request_mb=change.request_mb, record=job.record._replace(to_mb=change.request_mb))
     if writes >= 3:
-        job = job._replace(record=change.record, status=IDLE if change.release_reason else job.status)
+        job = job._replace(record=change.record, status=IDLE if change.release_as else job.status)
     return job
 
 

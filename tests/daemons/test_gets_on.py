@@ -4,9 +4,10 @@ import os
 import socket
 import subprocess
 import sys
+import time
 
 import pytest
-from helpers import HELD, IDLE, advertise, by_job, events, policy, reasons, result, states, two_users
+from helpers import HELD, IDLE, advertise, by_job, events, metrics_in, policy, reasons, result, states, two_users
 
 from testpool import bigqueue
 from testpool.bigqueue import clusters, killed
@@ -168,3 +169,61 @@ def test_a_pass_with_nothing_to_print_needs_no_stdout(pool):
     subprocess.run([*AUTORELEASE, "run"], env=pool.env, preexec_fn=lambda: os.close(1), check=True)
     assert by_job(pool.autorelease("dry-run", "--json")) == {}
     assert states(pool) == {job: (IDLE, 4096)}
+
+
+def test_requirements_that_are_slow_for_us_to_take_apart_are_not_blamed_on_the_job(start):
+    hosts = " && ".join(f'TARGET.Machine != "ep{n}"' for n in range(100, 200))
+
+    def choosy(chance):
+        return killed(Requirements=f'{hosts} && TARGET.Machine != "x{chance.random()}" && TARGET.OpSys == "RARE"')
+
+    pool = start(bigqueue.UNHURRIED)
+    bigqueue.load(pool, clusters(1, 20, choosy))
+    bigqueue.advertise_machines(pool, 3000)
+    advertise(pool, ("rare", 3000, 'OpSys = "RARE"'))
+
+    pool.autorelease("run", "--timeout", "1h")
+
+    assert list(states(pool).values()) == [(IDLE, 3000)] * 20
+
+
+@pytest.mark.large
+def test_dormant_holds_are_counted_and_not_read_until_something_changes(start):
+    long_ago, yesterday = int(time.time()) - 30 * 86400, int(time.time()) - 86400
+    record = f'[ Version = 1; GaveUp = 1; GaveUpFor = "max_memory"; Time = {yesterday} ]'
+    old = {"EnteredCurrentStatus": long_ago, "AutoreleaseMaxMemory": "random(9)"}
+    pool = with_others_last(
+        start,
+        [
+            *clusters(1, 9000, lambda _: killed(**old), owner="games"),
+            *clusters(1000, 700, lambda _: killed(**old, Autorelease=record), owner="games"),
+            *clusters(2000, 900, lambda _: killed(65536, Autorelease=record), owner="games"),
+        ],
+    )
+    metrics = pool.home / "metrics"
+    foretold = result(pool.autorelease("dry-run", "--json"))["summary"]
+
+    (done,) = events(pool.autorelease("run", "--log-format", "json", "--metrics-file", metrics), "pass_done")
+
+    assert (done["raise"], done["leave"], done["held_for_memory"]) == (60, 10_600, 10_660)
+    assert all(done[name] == figure for name, figure in foretold.items() if type(figure) is int)
+    assert metrics_in(metrics)["jobs_given_up", "max_memory"] == 1600
+    assert metrics_in(metrics)["jobs", "leave", "max_hold_age"] == 9700
+    pool.autorelease("run", "--max-memory", "100GB")
+    assert held_among(pool, "true") == 9700
+
+
+@pytest.mark.large
+def test_a_pass_that_reads_only_the_first_in_line_releases_those_that_dry_run_names(start):
+    now = int(time.time())
+    theirs = clusters(
+        1, 12_000, lambda chance: killed(EnteredCurrentStatus=now - chance.randrange(9999)), owner="games"
+    )
+    pool = with_others_last(start, theirs)
+    rules = policy(pool, "max_releases = 200")
+    foretold = {job for job, why in reasons(pool.autorelease("dry-run", "--json", *rules)).items() if why == "retry"}
+
+    (done,) = events(pool.autorelease("run", "--log-format", "json", *rules), "pass_done")
+
+    assert (done["raise"], done["wait"], held_among(pool, OTHERS)) == (200, 11_860, 0)
+    assert states(pool, "JobStatus == 1").keys() == foretold

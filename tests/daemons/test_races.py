@@ -313,3 +313,19 @@ def test_only_one_copy_tells_that_a_job_was_given_up_on(pool):
     before = pool.jobs()
     assert resume(stale) == {job: "max_memory"}
     assert pool.jobs() == before
+
+
+def test_one_release_for_many_sizes_is_guarded_job_by_job(pool):
+    first_mb = {pool.submit_one(held(1024 * gb)): 1024 * gb for gb in range(1, 13)}
+    by_hand, set_back, given_anothers, killed_again, *rest = first_mb
+    agent = paused(pool, 2 * len(first_mb))  # after every record and request
+    pool.condor("condor_hold", by_hand)
+    pool.condor("condor_qedit", set_back, "RequestMemory", first_mb[set_back])
+    pool.condor("condor_qedit", given_anothers, "RequestMemory", 2048)
+    pool.condor("condor_release", killed_again)
+    hold_again(pool, f"ClusterId == {killed_again[:-2]}")
+
+    assert resume(agent) == {job: "retry" if job in rest else "changed" for job in first_mb}
+
+    assert states(pool, "JobStatus == 1") == {job: (IDLE, 2 * first_mb[job]) for job in rest}
+    assert "RequestMemory has been raised, retry 1 of 4" in pool.jobs()[rest[0]]["ReleaseReason"]

@@ -297,7 +297,7 @@ def test_the_site_form_follows_rules_and_owners_in_any_kind_of_submission(start)
         pool.submit_one(job + "request_memory = 500 * (1 + NumJobStarts)\n"): None,
         pool.submit_one(job + snippet("--request", 100, "--max-retries", 1)): [100, 1024],
         f"{late}.0": [1000, 2048, 4096],
-        f"{late}.1": [9000, 18176, 36352],
+        f"{late}.1": [9000, 18432, 36864],
         f"{late}.2": [2000, 4096, 8192],
     }
     default = pool.submit_one("executable = /bin/true\n")

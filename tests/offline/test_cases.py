@@ -47,7 +47,7 @@ LVM = {"HoldReasonSubCode": 104, "HoldReason": '"Job has exceeded allocated disk
 SLOTS = [f"Memory = 9000\nDisk = {2 * GB}\n", f"Memory = 3000\nDisk = {9 * GB}\n"]
 SMALL_BUT_ROOMY = f"Memory = 2048\nDisk = {9 * GB}\n"
 BOTH = {
-    "held for disk, over both": ({**DISK, **FULL, **OVER}, (), {"disk": 2176, "memory": 4224}),
+    "held for disk, over both": ({**DISK, **FULL, **OVER}, (), {"disk": 2176, "memory": 4352}),
     "held for memory, over both": (FULL, (), {"memory": 4096, "disk": 2176}),
     "one slot must take both": (FULL, SLOTS, {"memory": 3000, "disk": 2176}),
     "only a smaller pair fits": (

@@ -26,7 +26,7 @@ STORIES = {
     "exit 137, full": (ended(ExitCode=137, **FULL), ["probably ran out of memory", "request_memory = 4 GB"]),
     "signal 9, not full": (ended(ExitBySignal="true", ExitSignal=9), ["by signal 9", "No sample was near its limit"]),
     "retried natively": (ended(ExitCode=0, NumVacatesByReason="[JobOutOfResources = 2]"), ["completed", "Kills 2 for"]),
-    "removed while held": (ended(JobStatus=3, LastJobStatus=5, **LAST_KILL), ["removed while held", "= 18560 MB"]),
+    "removed while held": (ended(JobStatus=3, LastJobStatus=5, **LAST_KILL), ["removed while held", "= 19 GB"]),
     "removed for memory": (
         ended(JobStatus=3, RemoveReason='"Over its memory"', **FULL),
         ["probably removed for using"],

@@ -73,7 +73,7 @@ ADS = {
     "a cap that is no size": ({"AutoreleaseMaxMemory": "lots"}, "owner_cap", None),
     "format 2": ({"Autorelease": "[Version = 2; Tries = 4]"}, "newer_record", None),
     "format 1, with more fields": ({"Autorelease": "[Version = 1; Hold = 0; Retry = 4; New = 1]"}, "max_retries", None),
-    "quoted, memory": (quoting(TIME_OR_MEMORY.format(7200), MemoryUsage=4900), "retry", 9856),
+    "quoted, memory": (quoting(TIME_OR_MEMORY.format(7200), MemoryUsage=4900), "retry", 10240),
     "quoted, time": (quoting(TIME_OR_MEMORY.format(3000), MemoryUsage=4300), None, None),
     "quoted, both": (quoting(TIME_OR_MEMORY.format(3000), MemoryUsage=4900), None, None),
     "quoted, raised by hand since": (
@@ -83,8 +83,8 @@ ADS = {
     ),
     "quoted, a fixed ceiling": (quoting("MemoryUsage > 3900", MemoryUsage=4300), None, None),
     "quoted, wasteful": (quoting("RequestMemory > 1.01 * MemoryUsage", MemoryUsage=3900), None, None),
-    "quoted, no word of memory": (quoting("Over", Over="Peak > RequestMemory", Peak=4200), "retry", 8064),
-    "quoted by a startd": (quoting("TARGET.MemoryUsage > MY.Memory || Hot", 21, MemoryUsage=4200), "retry", 8448),
+    "quoted, no word of memory": (quoting("Over", Over="Peak > RequestMemory", Peak=4200), "retry", 8192),
+    "quoted by a startd": (quoting("TARGET.MemoryUsage > MY.Memory || Hot", 21, MemoryUsage=4200), "retry", 8704),
     "quoted by a startd, another clause": (quoting("MemoryUsage > Memory || Hot", 21, MemoryUsage=3900), None, None),
     "a release in an hour": (
         {**DELAYED, "PeriodicRelease": "time() - EnteredCurrentStatus > 3600"},

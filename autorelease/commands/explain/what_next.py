@@ -106,7 +106,7 @@ def later_steps(decision: Decision) -> list[str]:
 
 def product(mb: int, factor: Fraction, rounded_mb: int) -> str:
     exact_mb = times(mb, factor)
-    rounding = f", and the next multiple of 128 MB is {size(rounded_mb)}" if rounded_mb != exact_mb else ""
+    rounding = f", which is rounded up to {size(rounded_mb)}" if rounded_mb != exact_mb else ""
     return f"{size(mb)} x {float(factor):g} is {size(exact_mb)}{rounding}"
 
 

@@ -15,9 +15,9 @@ from autorelease.core.decision import RAISES, Reason
 from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY
 from autorelease.core.runs import Need
-from autorelease.core.sizing import grow
+from autorelease.core.sizing import times
 from autorelease.siblings.estimate import NEWEST, Sibling, learn, part_lost_to_a_kill
-from autorelease.units import HOUR, LARGEST_MB, divide_up
+from autorelease.units import HOUR, LARGEST_MB, divide_up, round_up
 
 COVERED = 95  # percent of jobs that the suggested request would have fitted
 HEADROOM = Fraction(11, 10)
@@ -253,7 +253,7 @@ def known_needs(needs: Counter[Need]) -> tuple[Counter[int], int | None]:
     unmeasured = Counter({need: jobs for need, jobs in needs.items() if not need.peak_mb})
     for need, jobs in (needs - unmeasured).items():
         known[need.peak_mb] += jobs
-        requests[grow(need.peak_mb, HEADROOM)] += jobs
+        requests[round_up(times(need.peak_mb, HEADROOM))] += jobs
     by_the_samples_mb = percentile(requests, COVERED) if requests else LARGEST_MB
     for need, jobs in unmeasured.items():
         if need.above_mb and (need.was_sampled or need.above_mb >= by_the_samples_mb):

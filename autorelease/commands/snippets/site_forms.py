@@ -13,6 +13,7 @@ from autorelease.units import LARGEST_MB, size
 
 # A constant, so much a core, or the default of HTCondor 23.9. Any other formula is its owner's business.
 PLAIN_REQUEST = "^([-+*/(). 0-9E]|RequestCpus)+$|^ifThenElse.MemoryUsage .{3,4} undefined,MemoryUsage,.ImageSize"
+DOUBLINGS = ", ".join(str(2**power) for power in range(12, 25))  # 4 GB to 16 TB
 OURS = (
     f"JobUniverse == 5 && {WANTED} && FERMIHTC_AutoRelease =!= true && !({BEHIND_A_CE})"
     f' && regexp("{PLAIN_REQUEST}", unparse(RequestMemory), "i")'
@@ -24,7 +25,6 @@ def site_form(policy: Policy) -> list[str]:
     steps = most_retries(policy)
     # Where late materialization has copied the cluster's top rung, that is not the owner's cap.
     owner_cap = "AutoreleaseMaxMemory =?= max(MemLadder) ? MemOwnerCap : AutoreleaseMaxMemory"
-    grown = "quantize(quantize($(r{0}), 128) * $(times), 128 * $(over)) / $(over)"
     rungs = ", ".join(f"$(r{n})" for n in range(steps + 1))
     return [
         *heading(policy, "a ladder for every new job, from its own request. For HTCondor 23.9 and later."),
@@ -37,11 +37,7 @@ def site_form(policy: Policy) -> list[str]:
         f"  EVALMACRO over {by_rule(policy, lambda rule: rule.factor.denominator)}",
         f"  EVALMACRO retries {by_rule(policy, lambda rule: rule.max_retries)}",
         "  EVALMACRO r0 max({1, ceiling(RequestMemory)})",
-        *(
-            f"  EVALMACRO r{n + 1} $(retries) > {n} && quantize($(r{n}), 128) < $(cap)"
-            f" ? min({{$(cap), max({{$(least), {grown.format(n)}}})}}) : $(r{n})"
-            for n in range(steps)
-        ),
+        *(line for n in range(steps) for line in next_rung(n)),
         f"  SET MemLadder {{{rungs}}}",
         f"  SET AutoreleaseMaxMemory $(r{steps})",
         *(f"  SET {name} {text}" for name, text in CLIMBING.items()),
@@ -51,6 +47,24 @@ def site_form(policy: Policy) -> list[str]:
         f"SYSTEM_PERIODIC_RELEASE_Autorelease = ({RELEASE}"
         f" && {WANTED} && MemLadder[MemRung + 1] <= AutoreleaseMaxMemory) =?= true",
     ]
+
+
+def next_rung(n: int) -> list[str]:
+    return [
+        f"  EVALMACRO grown {multiplied(f'quantize($(r{n}), 128)', '$(times)', '$(over)')}",
+        f"  EVALMACRO r{n + 1} $(retries) > {n} && quantize($(r{n}), 128) < $(cap)"
+        f" ? min({{$(cap), max({{$(least), {rounded('$(grown)')}}})}}) : $(r{n})",
+    ]
+
+
+def multiplied(mb: str, times: str, over: str) -> str:
+    """sizing.times, as an expression."""
+    return f"({mb} * ({times}) + ({over}) - 1) / ({over})"
+
+
+def rounded(mb: str) -> str:
+    """units.size_at_or_above, as an expression."""
+    return f"quantize({mb}, quantize({mb}, {{{DOUBLINGS}}}) / 32)"
 
 
 def site_native_form(policy: Policy) -> list[str]:
@@ -71,7 +85,7 @@ def site_native_form(policy: Policy) -> list[str]:
     ]
     caps = [by_rule(policy, lambda rule: rule.max_memory_mb), f"int(AutoreleaseMaxMemory ?: {LARGEST_MB})"]
     floors = [
-        f"quantize(AutoreleaseBase * ({times}), 128 * ({over})) / ({over})",
+        rounded("AutoreleaseGrown"),
         by_rule(policy, lambda rule: rule.min_memory_mb),
         "VacateReasonCode == 21 ? quantize(MemoryUsage ?: 0, 128) : 0",  # a startd judges the next run by that
     ]
@@ -87,6 +101,7 @@ def site_native_form(policy: Policy) -> list[str]:
         *heading(policy, "every new job grows after a memory kill, with no hold. For HTCondor 25.2.1 and later."),
         f'  REQUIREMENTS {OURS} && (TransformOnEvict ?: "Autorelease") == "Autorelease"',
         f"  SET AutoreleaseBase ceiling(max({{{limit}, (ResidentSetSize_RAW ?: 0) / 1024.0}}))",
+        f"  SET AutoreleaseGrown {multiplied('AutoreleaseBase', times, over)}",
         f"  SET AutoreleaseNext min({{{', '.join(caps)}, max({{{', '.join(floors)}}})}})",
         f"  SET AutoreleaseGrows {' && '.join(grows)}",
         '  SET TransformOnEvict "Autorelease"',
