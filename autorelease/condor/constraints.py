@@ -1,5 +1,6 @@
 """Constraints that pick jobs. The only text of an owner's in any of them is the owner's name, as a string."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from autorelease.core.holds import CODES
@@ -58,6 +59,13 @@ def with_ids(jobs: Sequence[Job]) -> str:
 def share_of_jobs(part: int, parts: int) -> str:
     """One of `parts` even shares. Two primes scatter the ids, whether they are one cluster or a cluster each."""
     return f"(ClusterId * 7919 + ProcId) % 100003 % {parts} == {part}" if parts > 1 else ""
+
+
+def between_each(names: list[str]) -> list[str]:
+    """Constraints of which each slot meets exactly one, given some slots' names in order and in quotes."""
+    below = [f"(Name < {name}) =?= true" for name in names if re.fullmatch(r'"[\w@.-]*"', name, re.ASCII)]
+    not_below = [f"!({test})" for test in below]
+    return [all_of(lower, upper) for lower, upper in zip(["", *not_below], [*below, ""], strict=True)]
 
 
 def still_as_raised(resource: Resource) -> str:

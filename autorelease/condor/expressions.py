@@ -93,9 +93,9 @@ def tokens(text: str) -> Iterator[tuple[re.Match[str], int]]:
         depth += token[0] in "([{"
 
 
-def with_values(text: str, values: Mapping[str, int]) -> str:
-    """With numbers in place of these attributes, so that a schedd can try it on jobs as if they had them."""
-    by_name = {name.lower(): str(number) for name, number in values.items()}
+def with_values(text: str, values: Mapping[str, object]) -> str:
+    """With these numbers or expressions in place of the attributes that it reads."""
+    by_name = {name.lower(): str(value) for name, value in values.items()}
     return OWN_ATTRIBUTE.sub(lambda match: by_name.get((match[1] or "").lower(), match[0]), text)
 
 

@@ -2,14 +2,14 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from autorelease.condor import attributes, classads, jobs
 from autorelease.condor.ad_probe import AdProbe, NotRead, PoolState
 from autorelease.condor.classads import Ad
-from autorelease.condor.constraints import all_of, with_ids
+from autorelease.condor.constraints import all_of, between_each, with_ids
 from autorelease.condor.queue import PAGE, WHOLE_PAGE, Queue
 from autorelease.condor.sandbox import OUT_OF_TIME, Skip, evaluate_each, first_bug
 from autorelease.condor.slots import Slots
@@ -23,6 +23,7 @@ from autorelease.units import divide_up
 T = TypeVar("T")
 Progress = Callable[[int, int], None]  # jobs done, of how many
 SLOTS_A_SECOND = 2000  # that a job may take to be tried against, beyond its first second
+SLOT_PAGE = 3000
 LEAST_SECONDS = 0.25  # for a page that has been fetched
 AWAITS_OTHER_POOLS = Skip(Reason.SLOTS_UNKNOWN, "the pools to which it may flock have yet to be asked")
 
@@ -65,7 +66,15 @@ class Reader:
         """What could not be read. The jobs that depend on it wait."""
         return [problem for problem in (self.queue.site().problem, self.slots.problem, self.bug) if problem]
 
-    def query_slots(self, constraint: str, names: list[str]) -> list[Ad]:
+    def query_slots(self, constraint: str, names: list[str]) -> Iterator[Ad]:
+        """In pages, since an ad takes many times more memory as it arrives than once it has been described."""
+        every = [] if self.slot_sample else self.slots_in_all_pools(constraint, ["Name"])
+        in_order = sorted(classads.source(ad, "Name").lower() for ad in every)
+        every.clear()
+        for page in between_each(in_order[SLOT_PAGE::SLOT_PAGE]):
+            yield from self.slots_in_all_pools(all_of(page, constraint), names)
+
+    def slots_in_all_pools(self, constraint: str, names: list[str]) -> list[Ad]:
         ads = self.queue.slots(all_of(self.slot_sample, constraint), names)
         return ads + self.queue.slots_of_other_pools(constraint, names) if self.has_other_pools else ads
 

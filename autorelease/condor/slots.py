@@ -1,9 +1,10 @@
 """The pool's slots, each as it would be if its machine were empty and unclaimed."""
 
+import hashlib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from autorelease.condor import classads, expressions
 from autorelease.condor.classads import Ad, as_list
@@ -37,7 +38,9 @@ UNCLAIMED = {
 # The negotiator adds Submitter* attributes to the job, and a daemon has user maps of its own.
 HIDDEN_FROM_US = re.compile(r"\bsubmitter(user|group|neg|auto)|\busermap\(", re.IGNORECASE)
 
-Query = Callable[[str, list[str]], list[Ad]]
+NAMES_THE_SLOT_SIDE = re.compile(rf"\b({'|'.join(SLOT_SIDE)})\b")
+
+Query = Callable[[str, list[str]], Iterable[Ad]]
 
 
 @dataclass(eq=False)
@@ -48,6 +51,7 @@ class Slot:
     is_draining: bool  # it then hides its START, and is taken to accept any job that fits
     is_pilot: bool
     stands_empty: bool
+    likeness: bytes  # equal for slots that no job could tell apart
 
     @cached_property
     def clauses(self) -> list[str]:
@@ -72,23 +76,25 @@ class Slots:
     def load(self, names: Iterable[str] = ()) -> None:
         self.names |= {*USUAL, *names}
         self.slots = []  # or both sets would be in memory at once
-        projection = [*self.names, *(f"totalslot{name}" for name in self.names)]
         try:
-            if "availablegpus" in self.names:  # each card's properties are in an attribute named after it
-                ads = self.query(f"{WHOLE} && !({HAS_GPUS})", projection) + self.query(f"{WHOLE} && {HAS_GPUS}", [])
-            else:
-                ads = self.query(WHOLE, projection)
+            self.slots = list({slot.likeness: slot for slot in map(describe, self.ads())}.values())
         except CondorError as error:
             self.problem = str(error)
             return
-        distinct = {(repr(slot.ad), slot.stands_empty): slot for slot in map(describe, ads)}
-        self.slots = list(distinct.values())
         read_by_jobs = as_list(self.names.difference(SLOT_SIDE))
         for slot in self.slots:
             self.job_names |= classads.references(slot.ad, slot.test, own=False)
             self.read_back_names |= classads.references(slot.ad, read_by_jobs, own=False) - self.names
         if self.slots:  # or there is nothing to match, and Requirements is slow to fetch
             self.job_names |= {"requirements", "requestcpus", "requestdisk", "requestmemory", *self.read_back_names}
+
+    def ads(self) -> Iterator[Ad]:
+        projection = [*self.names, *(f"totalslot{name}" for name in self.names)]
+        if "availablegpus" in self.names:  # each card's properties are in an attribute named after it
+            yield from self.query(f"{WHOLE} && !({HAS_GPUS})", projection)
+            yield from self.query(f"{WHOLE} && {HAS_GPUS}", [])
+        else:
+            yield from self.query(WHOLE, projection)
 
     def largest_read(self, resource: Resource) -> int:
         """In HTCondor's units."""
@@ -98,7 +104,7 @@ class Slots:
         """The size of the largest slot, without reading the rest about any. None if there is none in sight."""
         total = f"TotalSlot{attribute}"
         try:
-            ads = self.query(WHOLE, [attribute, total])
+            ads = list(self.query(WHOLE, [attribute, total]))
         except CondorError as error:
             self.problem = str(error)
             return None
@@ -133,14 +139,37 @@ def describe(ad: Ad) -> Slot:
     empty(ad)
     sizes = {name: classads.number(ad, name) for name in ("Memory", "Cpus", "Disk")}
     unknown = {"Memory": 0, "Cpus": float("inf"), "Disk": float("inf")}
+    test, rest = take_out_its_side(ad, its_side_of_a_match(ad, bool(kind["draining"])))
     return Slot(
         ad,
-        test=its_side_of_a_match(ad, bool(kind["draining"])),
+        test=test,
+        likeness=hashlib.sha1(f"{kind}{test}{rest}".encode(errors="replace")).digest(),
         sizes={name: unknown[name] if size is None else size for name, size in sizes.items()},
         is_draining=bool(kind["draining"]),
         is_pilot=bool(kind["pilot"]),
         stands_empty=bool(kind["empty"]),
     )
+
+
+def take_out_its_side(ad: Ad, test: str) -> tuple[str, str]:
+    """Return the test as a text that stands alone, and the text of the rest of the ad.
+
+    Parsed, a pilot's START takes some 30 KB. Thousands of slots have the same one, and can share it as text.
+    """
+    sources = tuple((name, text) for name in SLOT_SIDE if (text := classads.source(ad, name)))
+    for name, _ in sources:
+        del ad[name]
+    rest = repr(ad)
+    if NAMES_THE_SLOT_SIDE.search(rest.lower()):  # another attribute may read them
+        ad.update({name: classads.expression(text) for name, text in sources})
+    return spelt_out(test, sources), rest
+
+
+@lru_cache(maxsize=256)
+def spelt_out(test: str, sources: tuple[tuple[str, str], ...]) -> str:
+    for _ in sources:
+        test = expressions.with_values(test, {name: f"({text})" for name, text in sources})
+    return test
 
 
 def its_side_of_a_match(ad: Ad, is_draining: bool) -> str:

@@ -1,8 +1,10 @@
 """A job is never raised past the largest slot that it could match."""
 
+import pytest
 from helpers import HELD, IDLE, advertise, but_for_notes, by_job, hold_again, policy, reasons, states
 
-from testpool.pool import held, kernel_message, wait
+from testpool import bigqueue
+from testpool.pool import held, kernel_message, slot_ad, wait
 
 
 def test_one_busy_machine_of_3000_mb(running):
@@ -75,3 +77,15 @@ def test_jobs_wait_and_the_pass_fails_when_the_collector_is_down(start):
     assert "Cannot reach the collector" in done.stderr
     assert states(pool) == {job: (HELD, 2048)}
     pool.autorelease("explain", gone)  # which needs no slots
+
+
+@pytest.mark.large
+def test_the_largest_slot_is_found_on_any_page(start):
+    pool = start(bigqueue.UNHURRIED)
+    ads = [slot_ad(f"{'eE'[n % 2]}p{n}", 3000 + n // 100, f"Place = {n}") for n in range(7000)]
+    bigqueue.advertise(pool, ads)
+    jobs = {pool.submit_one(held() + f"requirements = TARGET.Place == {n}\n"): n for n in range(0, 7000, 333)}
+
+    pool.autorelease("run")
+
+    assert states(pool) == {job: (IDLE, 3000 + n // 100) for job, n in jobs.items()}

@@ -109,7 +109,7 @@ job_ads = st.fixed_dictionaries({"Lab": small, "Gap": small, "Requirements": all
 @given(st.lists(slot_ads, max_size=6), st.lists(st.tuples(job_ads, st.integers(1, 30)), min_size=4, max_size=12))
 def test_what_is_remembered_from_other_jobs_never_changes_the_answer(machines, questions):
     ads = [classads.parse_old(long_form(machine)) for machine in machines]
-    slots = Slots(lambda *_: ads)
+    slots = Slots(lambda *_: [classads.parse_old(long_form(machine)) for machine in machines])
     slots.load(["kind", "echo"])
     matcher = Matcher(slots, MEMORY)
     for attrs, wanted_mb in questions:
