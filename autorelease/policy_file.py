@@ -1,10 +1,11 @@
 """Finding a policy file, and validating it: every problem at once, each with its key and a likely fix."""
 
 import difflib
+import json
 import os
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, replace
 from fractions import Fraction
 from typing import Any
@@ -14,7 +15,7 @@ from autorelease.core.holds import BY_A_PERSON
 from autorelease.core.policy import NamedHold, Policy, Rule
 from autorelease.core.resource import RESOURCES
 from autorelease.errors import BadInput
-from autorelease.units import parse_cap, parse_duration, parse_size, printable
+from autorelease.units import parse_cap, parse_duration, parse_size, printable, size
 
 MAX_BYTES = 2**20
 USUAL_PLACES = ("~/.config/autorelease/policy.toml", "/etc/autorelease/policy.toml")
@@ -33,9 +34,25 @@ def whole_number(value: object) -> int:
 
 
 def factor(value: object) -> Fraction:
-    if not isinstance(value, int | float) or not 1.01 <= value <= 100:
-        raise ValueError(f"{value!r} is not a number from 1.01 to 100, written without quotes, such as 2 or 1.5")
+    if not isinstance(value, int | float) or not (value == 1 or 1.01 <= value <= 100):
+        raise ValueError(f"{value!r} is not 1 or a number from 1.01 to 100, written without quotes, such as 2 or 1.5")
     return Fraction(value).limit_denominator(1000)
+
+
+def size_or_none(value: object) -> int:
+    """With "none", a rule does without a size that it would inherit."""
+    return 0 if str(value).strip().lower() == "none" else parse_cap(value)
+
+
+def rising_sizes(value: object) -> tuple[int, ...]:
+    if not isinstance(value, list):
+        raise ValueError(f'{value!r} is not a list. Write it like ["4 GB", "16 GB", "64 GB"]')
+    sizes = tuple(map(parse_cap, value))
+    if list(sizes) != sorted(set(sizes)):
+        raise ValueError(
+            f"each must be larger than the one before. Write {json.dumps([size(mb) for mb in sorted(set(sizes))])}"
+        )
+    return sizes
 
 
 def with_unit(value: object) -> object:
@@ -87,8 +104,11 @@ Keys = Mapping[str, Callable[[object], Any]]
 SETTINGS: Keys = {
     "enabled": boolean,
     "factor": factor,
+    "step": size_or_none,
+    "sizes": rising_sizes,
     "min_memory": parse_size,
     "max_memory": parse_cap,
+    "max_memory_per_cpu": size_or_none,
     "max_retries": whole_number,
     "max_hold_age": parse_duration,
     "check_slots": boolean,
@@ -156,10 +176,12 @@ def parse_policy(text: str, path: str = "policy.toml") -> Policy:
     problems: list[str] = []
     top = read_table(parse_toml(text, source), TOP, "", problems)
     default = with_settings(Rule(), top)
+    problems += conflicts(default, top)
     rules: list[Rule] = []
     for index, table in enumerate(top.get("rule", []), 1):
         where = f"rule {index}: "
         rule = with_settings(replace(default, name=str(index)), read_table(table, RULE, where, problems))
+        problems += [where + conflict for conflict in conflicts(rule, table)]
         if "match" not in table:
             problems.append(f"{where}match: missing. Say which jobs, or match = 'true' for all")
         if rule.name in (other.name for other in rules):
@@ -177,6 +199,20 @@ def parse_policy(text: str, path: str = "policy.toml") -> Policy:
         contact=top.get("contact", ""),
         path=path,
     )
+
+
+def conflicts(rule: Rule, keys_set: Mapping[str, object]) -> Iterator[str]:
+    """Keys that make no sense together. Each is reported where it is set, and not where it is inherited."""
+    if rule.factor == 1 and not rule.step_mb and {"factor", "step"} & keys_set.keys():
+        yield 'factor: with 1 and no step, a request would never grow. Add one, such as step = "2 GB"'
+    if not rule.sizes_mb:
+        return
+    if "sizes" in keys_set and rule.sizes_mb[-1] > rule.max_memory_mb:
+        last = size(rule.sizes_mb[-1])
+        yield f'sizes: {last} is above max_memory, so no job would get it. Set max_memory = "{last}", or take it out'
+    for key in ["min_memory"] if rule.raise_disk else ["factor", "step", "min_memory"]:
+        if key in keys_set:
+            yield f"{key}: has no effect, since sizes takes its place. Remove it, or set sizes = [] here"
 
 
 def read_holds(top: dict[str, Any], problems: list[str]) -> list[NamedHold]:

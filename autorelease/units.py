@@ -34,7 +34,7 @@ def parse_cap(value: object) -> int:
     mb = parse_size(value)
     if mb < STEP_MB:
         raise ValueError(
-            f'{value!r} is {mb} MB, and a cap under {STEP_MB} MB is a forgotten unit. Did you mean "{mb or 64} GB"?'
+            f'{value!r} is {mb} MB, and under {STEP_MB} MB that is a forgotten unit. Did you mean "{mb or 64} GB"?'
         )
     return mb
 

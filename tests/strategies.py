@@ -12,6 +12,9 @@ rules = st.builds(
     factor=st.integers(101, 400).map(lambda percent: Fraction(percent, 100)),
     min_memory_mb=st.integers(0, 4096),
     max_memory_mb=st.integers(128, 5000) | st.integers(5000, 500_000),
+    step_mb=st.just(0) | st.integers(128, 5000),
+    sizes_mb=st.just(()) | st.sets(st.integers(128, 20_000), max_size=5).map(lambda some: tuple(sorted(some))),
+    max_memory_per_cpu_mb=st.just(0) | st.integers(128, 20_000),
     max_retries=st.integers(0, 8),
 )
 

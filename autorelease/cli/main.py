@@ -189,24 +189,28 @@ def check(offline: bool, as_json: bool, **shared: Any) -> None:
     help="The first three are for a submit file, and the others for a pool's configuration.",
 )
 @click.option("--request", **options.parsed_by(parse_request, "SIZE"), help="The job's first request, such as 2GB.")
+@click.option("--cpus", type=click.IntRange(1, 10**6), metavar="N", help="Its request_cpus, for max_memory_per_cpu.")
 @click.option("--rule", metavar="NAME", help="Use this rule of the policy.")
 @click.option(
     "--fraction", type=float, help="For machine-default: the part of a machine to share out.  [default: 0.95]"
 )
 @options.policy_values
-def snippet(form: str, request: int | None, rule: str | None, fraction: float | None, **shared: Any) -> None:
+def snippet(
+    form: str, request: int | None, cpus: int | None, rule: str | None, fraction: float | None, **shared: Any
+) -> None:
     """Print lines to paste that do the same without the agent. Needs no pool."""
     from autorelease.commands.snippets import site_forms, submit_forms
 
     setup, _ = start(shared)
     if form == "machine-default":
-        if setup.values or rule or request is not None:
+        if setup.values or rule or cpus or request is not None:
             raise click.UsageError("--form machine-default has no ladder. Its only setting is --fraction.")
         print(*site_forms.machine_default_form(0.95 if fraction is None else fraction), sep="\n")
     elif fraction is not None:
         raise click.UsageError("--fraction goes only with --form machine-default.")
     else:
-        print(*submit_forms.snippet(form, setup.with_values(setup.load_policy(offline=True)), rule, request), sep="\n")
+        policy = setup.with_values(setup.load_policy(offline=True))
+        print(*submit_forms.snippet(form, policy, rule, request, cpus), sep="\n")
 
 
 def open_closed_streams() -> None:

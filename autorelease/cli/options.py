@@ -71,6 +71,8 @@ class Setup:
         return policy
 
     def with_values(self, policy: Policy) -> Policy:
+        if {"factor", "min_memory_mb"} & self.values.keys():  # on which a list of sizes would have no effect
+            policy = policy.with_values(sizes_mb=())
         return policy.with_values(**self.values)
 
     def open_queue(self, policy: Policy, max_mb: int = MAX_QUEUE_FILE_MB) -> Queue:
@@ -113,6 +115,8 @@ def not_empty(text: str) -> str:
 
 
 def parse_factor(text: str) -> Fraction:
+    if float(text) == 1:
+        raise ValueError("with 1, a request would never grow. For a fixed step, set factor and step in a policy")
     return policy_file.factor(float(text))
 
 

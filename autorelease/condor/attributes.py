@@ -10,7 +10,7 @@ HOLD = ["HoldReason", "HoldReasonCode", "HoldReasonSubCode"]
 USUAL = """
     ClusterId ProcId Owner JobStatus JobUniverse EnteredCurrentStatus Cmd DAGManJobId ImageSize_RAW LastRemoteHost
     NumHolds HoldReasonCode HoldReasonSubCode HoldReason LastHoldReasonCode LastHoldReasonSubCode LastHoldReason
-    Environment RoutedFromJobId CondorCE
+    RequestCpus Environment RoutedFromJobId CondorCE
 """.split()
 # Most jobs have none of these, and are read more quickly for it.
 RARE = """
@@ -23,7 +23,7 @@ PLANNING = """
 """.split()
 AT_THE_HOLD = ["LastJobStatus", "JobCurrentStartDate"]  # to evaluate a site's hold expression as it was then
 RUNS = """
-    ExitCode ExitBySignal ExitSignal LastJobStatus NumJobStarts LastRemoteWallClockTime RemoteWallClockTime RequestCpus
+    ExitCode ExitBySignal ExitSignal LastJobStatus NumJobStarts LastRemoteWallClockTime RemoteWallClockTime
     NumHoldsByReason NumVacatesByReason AutoreleaseDisk
 """.split()
 PROGRAM = ["Arguments", "Args", "JobBatchName", "ToilJobName"]  # to tell which jobs are alike

@@ -38,6 +38,7 @@ def numbers(resource: Resource, hold: str) -> classads.Integers:
             "usage_mb": mb(resource.usage_kb, 1024),
             "rounded_usage_mb": mb(resource.usage, resource.per_mb),
             "image_mb": mb("ImageSize_RAW", 1024),
+            "cpus": "(RequestCpus > 1) =?= true ? ceiling(RequestCpus < 1000000 ? RequestCpus : 1000000) : 1",
             "num_holds": "NumHolds",
             "code": f"{hold}Code",
             "subcode": f"{hold}SubCode",

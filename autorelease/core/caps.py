@@ -11,7 +11,7 @@ NO_SLOT = "no slot that is large enough will take it"
 
 def policy_cap(job: Job, rule: Rule) -> Cap:
     """An owner can lower the policy's cap, but not pass it."""
-    cap = Cap(rule.max_mb(job.resource), f"max_{job.resource.name}", Reason.MAX_MEMORY)
+    cap = Cap(*rule.cap(job.resource, job.cpus), Reason.MAX_MEMORY)
     if job.owner_cap_mb is not None and job.owner_cap_mb < cap.mb:
         cap = Cap(job.owner_cap_mb, f"the job's {job.resource.owner_cap}", Reason.OWNER_CAP)
     if job.native_rungs and job.native_rungs[-1] < cap.mb:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from autorelease.core.resource import MEMORY, RESOURCES, Resource
-from autorelease.units import MINUTE, WEEK, printable
+from autorelease.units import MINUTE, WEEK, plural, printable, size
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,11 @@ class Rule:
     match: str = "true"
     enabled: bool = True
     factor: Fraction = Fraction(2)  # exact, or 1.1 x 1280 would round up a whole step too far
+    step_mb: int = 0
+    sizes_mb: tuple[int, ...] = ()
     min_memory_mb: int = 1024
     max_memory_mb: int = 65536
+    max_memory_per_cpu_mb: int = 0
     max_retries: int = 4
     max_hold_age_s: float = WEEK
     check_slots: bool = True
@@ -34,10 +37,32 @@ class Rule:
         return resource == MEMORY or self.raise_disk
 
     def min_mb(self, resource: Resource) -> int:
-        return self.min_memory_mb if resource == MEMORY else self.min_disk_mb
+        if resource != MEMORY:
+            return self.min_disk_mb
+        return 0 if self.sizes_mb else self.min_memory_mb
 
-    def max_mb(self, resource: Resource) -> int:
-        return self.max_memory_mb if resource == MEMORY else self.max_disk_mb
+    def cap(self, resource: Resource = MEMORY, cpus: int = 1) -> tuple[int, str]:
+        """The most that a job with so many cores may get, and the key that says so."""
+        if resource != MEMORY:
+            return self.max_disk_mb, "max_disk"
+        caps = [(self.max_memory_mb, "max_memory")]
+        if self.sizes_mb:
+            caps.append((self.sizes_mb[-1], "the last of sizes"))
+        if self.max_memory_per_cpu_mb:
+            caps.append((self.max_memory_per_cpu_mb * cpus, f"max_memory_per_cpu for {plural(cpus, 'core')}"))
+        return min(caps, key=lambda cap: cap[0])
+
+    def in_words(self, resource: Resource = MEMORY) -> str:
+        """The keys that decide its sizes."""
+        if resource == MEMORY and self.sizes_mb:
+            values = [f"sizes {' '.join(size(mb).replace(' ', '') for mb in self.sizes_mb)}"]
+        else:
+            values = [f"factor {float(self.factor):g}", f"step {size(self.step_mb)}" if self.step_mb else ""]
+            values.append(f"min_{resource.name} {size(self.min_mb(resource))}")
+        values.append(f"max_{resource.name} {size(self.max_memory_mb if resource == MEMORY else self.max_disk_mb)}")
+        if resource == MEMORY and self.max_memory_per_cpu_mb:
+            values.append(f"max_memory_per_cpu {size(self.max_memory_per_cpu_mb)}")
+        return ", ".join([*filter(None, values), f"max_retries {self.max_retries}"])
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ class GroupEstimate(NamedTuple):
         """A node that is retried or resubmitted starts where it got to."""
         if not (before := self.tries.get(job.node)):
             return 0, ""
-        mb = before.last_mb if before.last_mb > before.killed_mb else grow(before.killed_mb, rule.factor)
+        mb = before.last_mb if before.last_mb > before.killed_mb else grow(before.killed_mb, rule)
         return mb, f"an earlier try of this node was killed at {size(before.killed_mb)}"
 
 

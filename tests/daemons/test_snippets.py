@@ -25,6 +25,9 @@ LADDERS = {
     "doubling": ('factor = 2\nmin_memory = "128 MB"\nmax_memory = "700 MB"', 128, [128, 256, 512, 700]),
     "gentle": ('factor = 1.5\nmin_memory = "128 MB"\nmax_retries = 2', 200, [200, 384, 640]),
     "floor": ('factor = 1.2\nmin_memory = "500 MB"\nmax_memory = "640 MB"', 100, [100, 500, 640]),
+    "step": ('factor = 1\nstep = "128 MB"\nmin_memory = "128 MB"\nmax_retries = 3', 128, [128, 256, 384, 512]),
+    "list": ('sizes = ["128 MB", "300 MB", "900 MB"]', 128, [128, 300, 900]),
+    "by core": ('min_memory = "128 MB"\nmax_memory_per_cpu = "300 MB"', 128, [128, 256, 512, 600]),
 }
 SUBMIT_FORMS = ("expression", "thorough", "native")
 RULES = "".join(
@@ -50,7 +53,7 @@ def settle(pool, constraint="true"):
 
 @pytest.mark.parametrize("form", ["agent", *SUBMIT_FORMS, "site", "site-native"])
 def test_each_form_gives_the_requests_that_the_agent_gives(running, form):
-    pool = running(needs_kernel=True)
+    pool = running("NUM_CPUS = 32\nMEMORY = 16384", needs_kernel=True)
     rules = policy(pool, RULES)
     if form.startswith("site"):
         pool.reconfigure(snippet("--form", form, *rules))
@@ -61,9 +64,9 @@ def test_each_form_gives_the_requests_that_the_agent_gives(running, form):
         return
     expected, finish = {}, set()
     for name, (_, first, rungs) in LADDERS.items():
-        lines = f'MY.Ladder = "{name}"\nrequest_memory = {first}\n'
+        lines = f'MY.Ladder = "{name}"\nrequest_memory = {first}\nrequest_cpus = 2\n'
         if form in SUBMIT_FORMS:
-            lines += snippet("--form", form, "--request", first, "--rule", name, *rules)
+            lines += snippet("--form", form, "--request", first, "--cpus", 2, "--rule", name, *rules)
         expected[pool.submit_one(pool.hog("1500:1") + lines)] = rungs
         finish.add(fits := pool.submit_one(pool.hog("200:1" if first != 200 else "300:1") + lines))
         expected[fits] = rungs[:2]

@@ -5,7 +5,7 @@ import time
 
 import pytest
 from builders import held_ad, long_form
-from helpers import by_job, offline, prose, result
+from helpers import ROOT, by_job, offline, prose, result
 
 from testpool.pool import kernel_message
 
@@ -128,3 +128,19 @@ def test_each_help_has_an_example(command):
 
 def test_shell_completion_as_the_docs_give_it():
     assert "complete " in offline(env={"_AUTORELEASE_COMPLETE": "bash_source"}).stdout
+
+
+CAMPUS = {
+    "a step": ({"RequestCpus": 4}, ["2 GB + 2 GB is 4 GB", "the cap is 16 GB: max_memory_per_cpu for 4 cores"]),
+    "at its cap": (
+        {"RequestMemory": 4096, "HoldReason": f'"{kernel_message(4096)}"'},
+        ["already at max_memory_per_cpu for 1 core [max_memory]"],
+    ),
+    "a list": ({"RequestGPUs": 1}, ["the first of sizes above 2 GB is 32 GB", "the next pass sets 32 GB"]),
+}
+
+
+@pytest.mark.parametrize(("ad", "phrases"), CAMPUS.values(), ids=CAMPUS)
+def test_the_steps_of_a_campus_policy(ad, phrases):
+    said = prose(explain(ad, options=["--policy", ROOT / "policies/campus.toml"]))
+    assert [phrase for phrase in phrases if phrase not in said] == [], said

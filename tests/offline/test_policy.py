@@ -80,8 +80,10 @@ PROBLEMS = {
     'notify = "mail root"': "notify: 'mail root' is not a list of words",
     "facter = 2": "facter: unknown key. Did you mean factor?",
     "Max_Retries = 2": "Did you mean max_retries?",
-    "factor = 1": "factor: 1 is not a number from 1.01 to 100",
-    "max_memory = 64": "max_memory: 64 is 64 MB, and a cap under 128 MB is a forgotten unit",
+    "factor = 0.5": "factor: 0.5 is not 1 or a number from 1.01 to 100",
+    "step = 2": 'step: 2 is 2 MB, and under 128 MB that is a forgotten unit. Did you mean "2 GB"?',
+    'sizes = ["8 GB", "4 GB"]': 'sizes: each must be larger than the one before. Write ["4 GB", "8 GB"]',
+    "max_memory = 64": "max_memory: 64 is 64 MB, and under 128 MB that is a forgotten unit",
     'min_memory = "1,5 GB"': "min_memory: '1,5 GB' is not a size",
     "max_hold_age = 7": "max_hold_age: 7 is not a length of time",
     'check_slots = "false"': "check_slots: 'false' is not true or false",
@@ -90,6 +92,9 @@ PROBLEMS = {
     "[[rule]]\nmax_releases = 5": "rule 3: max_releases: does not belong here",
     "[[memory_hold]]\ncode = 1": "memory_hold 1: code: code 1 is a hold placed by a person",
     "[[memory_hold]]\ncode = 3\nreason = '('": "memory_hold 2: reason: '(' is not a regular expression",
+    "[[rule]]\nfactor = 1": "rule 4: factor: with 1 and no step, a request would never grow",
+    "[[rule]]\nsizes = ['128 GB']": "rule 5: sizes: 128 GB is above max_memory, so no job would get it",
+    "[[rule]]\nsizes = ['8 GB']\nstep = '1 GB'": "rule 6: step: has no effect, since sizes takes its place",
 }
 
 

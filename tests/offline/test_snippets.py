@@ -4,7 +4,7 @@ import re
 
 import pytest
 from builders import ad_of, held_ad, long_form, with_probe
-from helpers import HELD, IDLE, RUNNING, cases, offline
+from helpers import HELD, IDLE, ROOT, RUNNING, cases, offline
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from strategies import rules, sizes
@@ -27,6 +27,7 @@ HOLDS = {
     "output": ("TransferOutputError", 12, 2, "no such file: memory.txt"),
 }
 KILLS = ("kernel", "old kernel", "stock")
+CPUS = 3
 BY_HAND = "via condor_release (by user alice)"
 
 
@@ -38,7 +39,7 @@ def submitted(text):
 
 def transformed(text, request_mb):
     """The ad that this transform makes of a plain job, and the site's release expression."""
-    ad, macros = classads.parse_old(f"RequestMemory = {request_mb}\n"), {}
+    ad, macros = classads.parse_old(f"RequestMemory = {request_mb}\nRequestCpus = {CPUS}\n"), {}
     for verb, name, body in re.findall(r"(?m)^  (EVALSET|EVALMACRO|SET) (\w+) (.*)", text):
         body = re.sub(r"\$\((\w+)\)", lambda found: str(macros[found[1]]), body)
         (macros if verb == "EVALMACRO" else ad)[name] = (
@@ -48,7 +49,7 @@ def transformed(text, request_mb):
 
 
 def text_of(form, rule, first=None):
-    return "\n".join(submit_forms.snippet(form, Policy(rule), None, first))
+    return "\n".join(submit_forms.snippet(form, Policy(rule), None, first, CPUS if first else None))
 
 
 @settings(max_examples=150)
@@ -59,7 +60,7 @@ def text_of(form, rule, first=None):
     st.lists(st.sampled_from(["eviction", *HOLDS]), max_size=14),
 )
 def test_the_request_climbs_a_rung_at_each_kill_and_at_nothing_else(first, rule, form, happenings):
-    rungs = ladder(first, rule)
+    rungs = ladder(first, rule, CPUS)
     assume(len(rungs) > 1)
     ad, release = transformed(text_of(form, rule), first) if form == "site" else submitted(text_of(form, rule, first))
     assert classads.value(ad, "AutoreleaseMaxMemory") == rungs[-1]
@@ -111,7 +112,7 @@ def test_the_site_forms_read_an_opt_out_as_the_agent_does(wanted):
 
 @given(sizes, rules)
 def test_the_site_native_form_climbs_the_ladder(first, rule):
-    assume(len(ladder(1, rule)) > 1)
+    assume(len(ladder(1, rule, CPUS)) > 1)
     ad, _ = transformed(text_of("site-native", rule), first)
     ad.update(
         {"JobUniverse": 5, "VacateReasonCode": 34, "VacateReasonSubCode": 102, "MemoryProvisioned": round_up(first)}
@@ -123,7 +124,7 @@ def test_the_site_native_form_climbs_the_ladder(first, rule):
             ad[name] = classads.value(ad, text)
         rungs.append(ad["RequestMemory"])
         ad["MemoryProvisioned"] = round_up(rungs[-1])
-    assert rungs == ladder(first, rule)
+    assert rungs == ladder(first, rule, CPUS)
 
 
 def test_the_default_form_is_short():
@@ -134,7 +135,7 @@ def test_the_default_form_is_short():
 
 @given(sizes, rules)
 def test_no_two_rungs_round_to_the_same_slot_and_the_native_form_lists_them(first, rule):
-    rungs = ladder(first, rule)
+    rungs = ladder(first, rule, CPUS)
     assert len({round_up(mb) for mb in rungs}) == len(rungs)
     if len(rungs) > 1:
         listed = ",".join(re.findall("request_memory = (.*)", text_of("native", rule, first)))
@@ -153,6 +154,8 @@ def test_options_stand_in_for_a_policy_and_no_pool_is_needed():
         ("--request 64GB", "already gets as much as the cap of 64 GB"),
         ("--request 2GB --max-memory 16", 'Did you mean "16 GB"?'),
         ("--request 2GB --max-retries 0", "max_retries is 0"),
+        ("--request 2GB --factor 1", "a request would never grow"),
+        (f"--request 2GB --policy {ROOT}/policies/campus.toml", "Give that as --cpus"),
         ("--request 2GB --rule x", "has no rule 'x'"),
         ("--request 2", "a forgotten unit. Write 2GB, or 2MB"),
         ("--request lots", "is not a size"),

@@ -1,7 +1,5 @@
 """What happens to a job next, why, and what to type about it."""
 
-from fractions import Fraction
-
 from autorelease.commands.explain.ad_facts import Facts
 from autorelease.commands.explain.explanation import Explanation
 from autorelease.core.decision import Decision, Reason
@@ -17,7 +15,7 @@ from autorelease.core.holds import (
 )
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, Job, SlotEvidence
 from autorelease.core.policy import Rule
-from autorelease.core.resource import Resource
+from autorelease.core.resource import MEMORY, Resource
 from autorelease.core.runs import kills_of, need_of
 from autorelease.core.sizing import next_request, times
 from autorelease.core.suggest import command_for
@@ -51,7 +49,7 @@ def describe_next(explanation: Explanation, facts: Facts, is_planned: bool) -> N
 def describe_decision(explanation: Explanation, decision: Decision) -> None:
     job, rule, commands = decision.job, decision.rule, explanation.commands
     if decision.reason != Reason.UNREADABLE:
-        explanation.add("Rule", f"{rule.name or 'the top-level values'}: {values_of(rule, job.resource)}")
+        explanation.add("Rule", f"{rule.name or 'the top-level values'}: {rule.in_words(job.resource)}")
     explanation.add("Steps", *steps_from_the_kill(decision), *later_steps(decision))
     explanation.conclude(f"{outcome(decision)}: {decision.why} [{decision.reason}]", command_for(decision, commands))
     if decision.kill and decision.new_mb and job.since and explanation.now - job.since >= NO_AGENT_AFTER:
@@ -71,13 +69,6 @@ def outcome(decision: Decision) -> str:
     }[decision.action]
 
 
-def values_of(rule: Rule, resource: Resource) -> str:
-    return (
-        f"factor {float(rule.factor):g}, min_{resource.name} {size(rule.min_mb(resource))}, "
-        f"max_{resource.name} {size(rule.max_mb(resource))}, max_retries {rule.max_retries}"
-    )
-
-
 def steps_from_the_kill(decision: Decision) -> list[str]:
     """The start of the planner's own sizing, in words."""
     kill = decision.kill
@@ -87,7 +78,7 @@ def steps_from_the_kill(decision: Decision) -> list[str]:
     if kill.usage_mb:
         lines.append(f"it used more than that, so grow from {size(kill.usage_mb)}")
     if not decision.sizing.evidence:
-        lines.append(product(kill.base_mb, decision.rule.factor, decision.sizing.grown_mb))
+        lines.append(growth(kill.base_mb, decision.rule, decision.job.resource, decision.sizing.grown_mb))
     return lines
 
 
@@ -104,10 +95,14 @@ def later_steps(decision: Decision) -> list[str]:
     return lines
 
 
-def product(mb: int, factor: Fraction, rounded_mb: int) -> str:
-    exact_mb = times(mb, factor)
-    rounding = f", which is rounded up to {size(rounded_mb)}" if rounded_mb != exact_mb else ""
-    return f"{size(mb)} x {float(factor):g} is {size(exact_mb)}{rounding}"
+def growth(mb: int, rule: Rule, resource: Resource, grown_mb: int) -> str:
+    if resource == MEMORY and grown_mb in rule.sizes_mb:
+        return f"the first of sizes above {size(mb)} is {size(grown_mb)}"
+    exact_mb, how = max(
+        (times(mb, rule.factor), f"x {float(rule.factor):g}"), (mb + rule.step_mb, f"+ {size(rule.step_mb)}")
+    )
+    rounding = f", which is rounded up to {size(grown_mb)}" if grown_mb != exact_mb else ""
+    return f"{size(mb)} {how} is {size(exact_mb)}{rounding}"
 
 
 def describe_disk_hold(explanation: Explanation, would_be: Decision) -> None:

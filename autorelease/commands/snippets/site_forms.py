@@ -9,7 +9,7 @@ from autorelease.condor.managers import BEHIND_A_CE, WANTED
 from autorelease.core.policy import Policy, Rule
 from autorelease.core.sizing import ladder
 from autorelease.errors import BadInput
-from autorelease.units import LARGEST_MB, size
+from autorelease.units import LARGEST_MB
 
 # A constant, so much a core, or the default of HTCondor 23.9. Any other formula is its owner's business.
 PLAIN_REQUEST = "^([-+*/(). 0-9E]|RequestCpus)+$|^ifThenElse.MemoryUsage .{3,4} undefined,MemoryUsage,.ImageSize"
@@ -30,14 +30,11 @@ def site_form(policy: Policy) -> list[str]:
         *heading(policy, "a ladder for every new job, from its own request. For HTCondor 23.9 and later."),
         f"  REQUIREMENTS {OURS} && TransformBody_RequestMemory is undefined && ({is_enabled(policy)})",
         f"  EVALSET MemOwnerCap int(({owner_cap}) ?: {LARGEST_MB})",
-        f"  EVALMACRO most {by_rule(policy, lambda rule: rule.max_memory_mb)}",
+        f"  EVALMACRO most {by_rule(policy, cap_of)}",
         "  EVALMACRO cap min({isInteger(MemOwnerCap) ? MemOwnerCap : 0, $(most)})",
-        f"  EVALMACRO least {by_rule(policy, lambda rule: rule.min_memory_mb)}",
-        f"  EVALMACRO times {by_rule(policy, lambda rule: rule.factor.numerator)}",
-        f"  EVALMACRO over {by_rule(policy, lambda rule: rule.factor.denominator)}",
         f"  EVALMACRO retries {by_rule(policy, lambda rule: rule.max_retries)}",
         "  EVALMACRO r0 max({1, ceiling(RequestMemory)})",
-        *(line for n in range(steps) for line in next_rung(n)),
+        *(line for n in range(steps) for line in next_rung(policy, n)),
         f"  SET MemLadder {{{rungs}}}",
         f"  SET AutoreleaseMaxMemory $(r{steps})",
         *(f"  SET {name} {text}" for name, text in CLIMBING.items()),
@@ -49,17 +46,36 @@ def site_form(policy: Policy) -> list[str]:
     ]
 
 
-def next_rung(n: int) -> list[str]:
+def next_rung(policy: Policy, n: int) -> list[str]:
     return [
-        f"  EVALMACRO grown {multiplied(f'quantize($(r{n}), 128)', '$(times)', '$(over)')}",
-        f"  EVALMACRO r{n + 1} $(retries) > {n} && quantize($(r{n}), 128) < $(cap)"
-        f" ? min({{$(cap), max({{$(least), {rounded('$(grown)')}}})}}) : $(r{n})",
+        f"  EVALMACRO had quantize($(r{n}), 128)",
+        f"  EVALMACRO grown {by_rule(policy, lambda rule: grown('$(had)', rule))}",
+        f"  EVALMACRO next {by_rule(policy, lambda rule: next_request('$(grown)', rule))}",
+        f"  EVALMACRO r{n + 1} $(retries) > {n} && $(had) < $(cap) ? min({{$(cap), $(next)}}) : $(r{n})",
     ]
 
 
-def multiplied(mb: str, times: str, over: str) -> str:
-    """sizing.times, as an expression."""
-    return f"({mb} * ({times}) + ({over}) - 1) / ({over})"
+def cap_of(rule: Rule) -> str:
+    """Rule.cap, as an expression."""
+    fixed_mb, _ = rule.cap(cpus=LARGEST_MB)
+    if not rule.max_memory_per_cpu_mb:
+        return str(fixed_mb)
+    return (
+        f"min({{{fixed_mb}, {rule.max_memory_per_cpu_mb} * ((RequestCpus > 1) =?= true ? ceiling(RequestCpus) : 1)}})"
+    )
+
+
+def grown(mb: str, rule: Rule) -> str:
+    """sizing.grow before its rounding, as an expression. In a list, quantize finds the first that will do."""
+    if rule.sizes_mb:
+        return f"quantize({mb} + 1, {{{', '.join(map(str, rule.sizes_mb))}}})"
+    times, over = rule.factor.as_integer_ratio()
+    return f"max({{({mb} * {times} + {over - 1}) / {over}, {mb} + {rule.step_mb}}})"
+
+
+def next_request(grown_mb: str, rule: Rule) -> str:
+    """The rest of sizing.next_request."""
+    return grown_mb if rule.sizes_mb else f"max({{{rule.min_memory_mb}, {rounded(grown_mb)}}})"
 
 
 def rounded(mb: str) -> str:
@@ -73,20 +89,15 @@ def site_native_form(policy: Policy) -> list[str]:
     If that changes the request, the job is requeued and not held. The transform's lines are parted by \\036.
     """
     refuse_if_unfit(policy)
-    times, over = (
-        by_rule(policy, lambda rule: rule.factor.numerator),
-        by_rule(policy, lambda rule: rule.factor.denominator),
-    )
     on_a_kill = [
         "REQUIREMENTS member(VacateReasonCode, {21, 34}) && VacateReasonSubCode == 102 && AutoreleaseGrows",
         "EVALSET AutoreleaseFirst AutoreleaseFirst ?: RequestMemory",
         "EVALSET AutoreleaseRetries (AutoreleaseRetries ?: 0) + 1",
         "EVALSET RequestMemory AutoreleaseNext",
     ]
-    caps = [by_rule(policy, lambda rule: rule.max_memory_mb), f"int(AutoreleaseMaxMemory ?: {LARGEST_MB})"]
+    caps = [by_rule(policy, cap_of), f"int(AutoreleaseMaxMemory ?: {LARGEST_MB})"]
     floors = [
-        rounded("AutoreleaseGrown"),
-        by_rule(policy, lambda rule: rule.min_memory_mb),
+        by_rule(policy, lambda rule: next_request("AutoreleaseGrown", rule)),
         "VacateReasonCode == 21 ? quantize(MemoryUsage ?: 0, 128) : 0",  # a startd judges the next run by that
     ]
     grows = [
@@ -101,7 +112,7 @@ def site_native_form(policy: Policy) -> list[str]:
         *heading(policy, "every new job grows after a memory kill, with no hold. For HTCondor 25.2.1 and later."),
         f'  REQUIREMENTS {OURS} && (TransformOnEvict ?: "Autorelease") == "Autorelease"',
         f"  SET AutoreleaseBase ceiling(max({{{limit}, (ResidentSetSize_RAW ?: 0) / 1024.0}}))",
-        f"  SET AutoreleaseGrown {multiplied('AutoreleaseBase', times, over)}",
+        f"  SET AutoreleaseGrown {by_rule(policy, lambda rule: grown('AutoreleaseBase', rule))}",
         f"  SET AutoreleaseNext min({{{', '.join(caps)}, max({{{', '.join(floors)}}})}})",
         f"  SET AutoreleaseGrows {' && '.join(grows)}",
         '  SET TransformOnEvict "Autorelease"',
@@ -126,7 +137,7 @@ def machine_default_form(fraction: float) -> list[str]:
 
 
 def most_retries(policy: Policy) -> int:
-    return max((len(ladder(1, rule)) - 1 for rule in policy.enabled_rules), default=0)
+    return max((len(ladder(1, rule, cpus=LARGEST_MB)) - 1 for rule in policy.enabled_rules), default=0)
 
 
 def refuse_if_unfit(policy: Policy) -> None:
@@ -164,7 +175,4 @@ def rule_in_words(rule: Rule, among_others: bool) -> str:
     name = f"Rule {json.dumps(rule.name)}" if rule.name else "Other jobs" if among_others else "All jobs"
     if not rule.enabled:
         return f"{name}: no ladder"
-    return (
-        f"{name}: x {float(rule.factor):g} after each memory kill, at least {size(rule.min_memory_mb or 128)}, "
-        f"at most {size(rule.max_memory_mb)}, up to {rule.max_retries} times"
-    )
+    return f"{name}: {rule.in_words()}"

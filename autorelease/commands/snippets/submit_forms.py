@@ -16,17 +16,19 @@ PASTING = [
 EARLIER_RELEASE = "($(periodic_release:false))"
 
 
-def snippet(form: str, policy: Policy, rule_name: str | None, request_mb: int | None) -> list[str]:
+def snippet(
+    form: str, policy: Policy, rule_name: str | None, request_mb: int | None, cpus: int | None = None
+) -> list[str]:
     chosen = narrowed(policy, rule_name)
     if form in ("site", "site-native"):
-        if request_mb is not None:
-            raise BadInput(f"--form {form} is for all jobs, so it takes no --request.")
+        if (request_mb, cpus) != (None, None):
+            raise BadInput(f"--form {form} is for all jobs, so it takes no --request or --cpus.")
         return site_form(chosen) if form == "site" else site_native_form(chosen)
     if not request_mb:
         raise BadInput(f"--form {form} needs the job's first request, such as --request 2GB.")
     rule = next(rule for rule in (*chosen.rules, chosen.default) if rule.name == rule_name)
     forms = {"expression": expression_form, "thorough": thorough_form, "native": native_form}
-    return forms[form](climbable(request_mb, rule))
+    return forms[form](climbable(request_mb, rule, cpus))
 
 
 def expression_form(rungs: list[int]) -> list[str]:
@@ -84,16 +86,18 @@ def narrowed(policy: Policy, name: str | None) -> Policy:
     return replace(policy, default=default, rules=tuple(rules))
 
 
-def climbable(request_mb: int, rule: Rule) -> list[int]:
+def climbable(request_mb: int, rule: Rule, cpus: int | None) -> list[int]:
     if not rule.enabled:
         raise BadInput(
             f"The policy raises no job under {rule.name or 'its top-level values'}. Choose a --rule that is enabled."
         )
     if not rule.max_retries:
         raise BadInput("max_retries is 0, so there is no ladder. Give --max-retries 1 or more.")
-    if len(rungs := ladder(request_mb, rule)) == 1:
+    if rule.max_memory_per_cpu_mb and not cpus:
+        raise BadInput("The policy has max_memory_per_cpu, so the sizes depend on request_cpus. Give that as --cpus.")
+    if len(rungs := ladder(request_mb, rule, cpus or 1)) == 1:
         raise BadInput(
-            f"A request of {size(request_mb)} already gets as much as the cap of {size(rule.max_memory_mb)}, "
+            f"A request of {size(request_mb)} already gets as much as the cap of {size(rule.cap(cpus=cpus or 1)[0])}, "
             "so there is nothing to retry with. Give a smaller --request or a larger --max-memory."
         )
     return rungs
