@@ -45,11 +45,12 @@ def is_settled(resource: Resource, policy: Policy, now: int, as_the_site: bool) 
     """Given up on, with no notice to send, and none so recent that it holds back the owner's next."""
     record, longest_pause = resource.record, max(PAUSE_AFTER.values())
     notice = f"{record}.{'SiteNotice' if as_the_site else 'OwnNotice'}"
-    return all_of(
+    tests = all_of(
         was_given_up(resource),
         f"{record}.GaveUpFor isnt undefined && {record}.Time < {now - longest_pause}",
         f'substr({notice}, 0, 4) =?= "sent"' if policy.notify else "",
     )
+    return f"{record} isnt undefined && [tests = {tests}].tests"  # the schedd skips a nested ad until it is needed
 
 
 def count_too_old(queue: Queue, policy: Policy, too_old: str) -> Counter[Outcome]:
@@ -91,7 +92,7 @@ def by_cause(queue: Queue, resource: Resource, which: str) -> dict[str, int]:
 def in_line(queue: Queue, held: str, total: int) -> Iterator[Job]:
     """The ids of these jobs: every owner's longest-held, then every owner's second, and so on."""
     places = []
-    for page in queue.pages(held, ["ClusterId", "ProcId", "EnteredCurrentStatus", "Owner"], total // 5):
+    for page in queue.pages(held, ["ClusterId", "ProcId", "EnteredCurrentStatus", "Owner"], total // 3):
         for ad in page:
             cluster, proc, since, owner = classads.raw_string(ad, PLACE_IN_LINE).split("\n", 3)
             places.append((int(since) if since.isdigit() else 0, int(cluster), int(proc), owner))

@@ -4,6 +4,7 @@ A queue is written as the schedd's own job_queue.log, which it loads in seconds.
 hundreds of owners nor the attributes that a run leaves behind.
 """
 
+import itertools
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -124,21 +125,26 @@ def write_history(path: Path, *parts: Iterable[Cluster]) -> None:
     path.chmod(0o666)
 
 
-def advertise(pool: Pool, ads: list[str]) -> None:
-    pool.condor("condor_advertise", "-multiple", "-tcp", "UPDATE_STARTD_AD", "-", stdin="\n".join(ads))
-    wait(lambda: len(pool.condor("condor_status", "-af", "Name").split()) == len(ads), "the slots")
+def advertise(pool: Pool, ads: Iterable[str]) -> None:
+    """A few at a time: a process that this one starts would inherit its peak memory, and spoil a measurement."""
+    waiting, sent = iter(ads), 0
+    while some := list(itertools.islice(waiting, 1000)):
+        pool.condor("condor_advertise", "-multiple", "-tcp", "UPDATE_STARTD_AD", "-", stdin="\n".join(some))
+        sent += len(some)
+    wait(lambda: len(pool.condor("condor_status", "-af", "Name").split()) == sent, "the slots")
 
 
 def advertise_pilots(pool: Pool, number: int) -> None:
     """As on a pool of glideins: 150 attributes, and a START of 3 KB that reads the clock and some dozens of them."""
-    chance, ads = random.Random(number), []
+    chance = random.Random(number)
     tests = [
         f"((TARGET.NeedsRepo{n} =!= true) || (HasRepo{n} && RepoRevision{n} >= (TARGET.Revision ?: 0)))"
         for n in range(30)
     ]
     sites = '(isUndefined(TARGET.DESIRED_Sites) || stringListMember(GLIDEIN_Site, TARGET.DESIRED_Sites, ","))'
     start = " && ".join(["(time() < GLIDEIN_ToRetire)", sites, *tests])
-    for n in range(number):
+
+    def pilot(n: int) -> str:
         own = {
             "GLIDEIN_Site": f'"site{chance.randrange(60)}"',
             "GLIDEIN_ToRetire": int(time.time()) + chance.randrange(10**4, 10**5),
@@ -149,8 +155,9 @@ def advertise_pilots(pool: Pool, number: int) -> None:
             **{f"RepoRevision{repo}": 1000 + repo for repo in range(30)},
             **{f"Statistic{other}": chance.randrange(10**6) for other in range(75)},
         }
-        ads.append(slot_ad(f"ep{n}", 2000, f"Start = {start}", *(f"{name} = {text}" for name, text in own.items())))
-    advertise(pool, ads)
+        return slot_ad(f"ep{n}", 2000, f"Start = {start}", *(f"{name} = {text}" for name, text in own.items()))
+
+    advertise(pool, map(pilot, range(number)))
 
 
 def advertise_machines(pool: Pool, number: int) -> None:

@@ -12,7 +12,8 @@ from autorelease.core.turns import grouped, in_turns
 
 BATCH = 6500  # jobs
 ROUND = 60  # lots that are sorted into batches together
-FEW_SIZES = 10  # in a round. Up to that many, each has a release of its own, which names the size in the job's log.
+# In a round with no more than this, each size has a release of its own, which names the size in the job's log.
+FEW_SIZES, FEW_JOBS = 10, 2000
 
 Lot = list[Decision]
 Batch = list[Lot]
@@ -31,7 +32,7 @@ def batches(decisions: Iterable[Decision]) -> Iterator[Batch]:
 
 def sharing_a_release(lots: list[Lot]) -> Iterable[list[Lot]]:
     by_size = grouped(lots, lambda lot: after_the_record(lot[0]))
-    if len(by_size) <= FEW_SIZES:
+    if len(by_size) <= FEW_SIZES and sum(map(len, lots)) <= FEW_JOBS:
         return by_size.values()
     return grouped(lots, lambda lot: (lot[0].job.resource, change_of(lot[0]).release_as)).values()
 
