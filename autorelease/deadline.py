@@ -13,10 +13,11 @@ import select
 import signal
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import IO, NoReturn, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any, Generic, NoReturn, TypeVar
 
-from autorelease.errors import DEBUG, CondorError, TimedOut, as_user_error
+from autorelease.errors import DEBUG, CondorError, TimedOut, UserError, as_user_error
+from autorelease.units import duration
 
 T = TypeVar("T")
 MAX_WAIT_SECONDS = 2_000_000
@@ -61,31 +62,74 @@ class Timesheet:
         return ", ".join(f"{seconds:.1f} s {activity}" for activity, seconds in most if seconds >= most[0][1] / 50)
 
 
-def run_with_deadline(seconds: float, work: Callable[[], T]) -> T:
-    """What `work` returns or raises, or else TimedOut."""
-    if DEBUG.get():
-        return work()
-    reading, writing = os.pipe()
-    parent, child = os.getpid(), os.fork()
-    if not child:
-        os.close(reading)
-        serve(parent, work, os.fdopen(writing, "wb"))
-    os.close(writing)
-    with os.fdopen(reading, "rb") as pipe:
+class Worker(Generic[T]):
+    """Work that is under way in a child process. With --debug, it is done here and at once."""
+
+    def __init__(self, seconds: float, work: Callable[[], T]) -> None:
+        self.ends_at, self.pipe = time.monotonic() + min(seconds, MAX_WAIT_SECONDS), None
+        if DEBUG.get():
+            self.value, self.ends_at = work(), 0
+            return
+        reading, writing = os.pipe()
+        parent, self.child = os.getpid(), os.fork()
+        if not self.child:
+            os.close(reading)
+            serve(parent, work, os.fdopen(writing, "wb"))
+        os.close(writing)
+        self.pipe = os.fdopen(reading, "rb")
+
+    def is_over(self) -> bool:
+        return self.pipe is None or time.monotonic() >= self.ends_at or wait_for_any([self], 0)
+
+    def result(self) -> T:
+        """What the work returns or raises, or else TimedOut."""
+        if self.pipe is None:
+            return self.value
         try:
-            if not select.select([pipe], [], [], min(seconds, MAX_WAIT_SECONDS))[0]:
+            if not wait_for_any([self], self.ends_at):
                 raise TimedOut
-            answer = pipe.read()
+            answer = self.pipe.read()
         finally:
-            os.kill(child, signal.SIGKILL)
-            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    if not answer:
-        ending = f"signal {-status}" if status < 0 else f"status {status}"
-        raise CondorError(f"The pass was ended by {ending}. What it had written stays done.")
-    result, error = pickle.loads(answer)
-    if error:
-        raise error
-    return result  # type: ignore[no-any-return]
+            status = self.end()
+        if not answer:
+            ending = f"signal {-status}" if status < 0 else f"status {status}"
+            raise CondorError(f"The pass was ended by {ending}. What it had written stays done.")
+        result, error = pickle.loads(answer)
+        if error:
+            raise error
+        return result  # type: ignore[no-any-return]
+
+    def end(self) -> int:
+        os.kill(self.child, signal.SIGKILL)
+        if self.pipe:
+            self.pipe.close()
+        return os.waitstatus_to_exitcode(os.waitpid(self.child, 0)[1])
+
+
+def wait_for_any(workers: Iterable[Worker[Any]], until: float) -> bool:
+    """Whether one of them has answered by that time, which is by time.monotonic()."""
+    poll = select.poll()
+    for worker in workers:
+        if worker.pipe:
+            poll.register(worker.pipe, select.POLLIN)
+    return bool(poll.poll(1000 * max(0, until - time.monotonic())))
+
+
+def run_with_deadline(seconds: float, work: Callable[[], T]) -> T:
+    return Worker(seconds, work).result()
+
+
+def side_by_side(seconds: float, works: Iterable[Callable[[], T]]) -> list[T | UserError]:
+    """What each returns or raises. One that hangs or fails costs the others nothing."""
+    results: list[T | UserError] = []
+    for worker in [Worker(seconds, work) for work in works]:
+        try:
+            results.append(worker.result())
+        except TimedOut:
+            results.append(TimedOut(f"Timed out after {duration(seconds)}."))
+        except UserError as error:
+            results.append(error)
+    return results
 
 
 def serve(parent: int, work: Callable[[], object], pipe: IO[bytes]) -> NoReturn:

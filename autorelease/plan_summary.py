@@ -28,6 +28,7 @@ class Summary:
     other_holds: Counter[str] = field(default_factory=Counter)  # by cause
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    plan: Plan | None = None  # of a preview
 
 
 def summarize(queue: Queue, policy: Policy, scope: Scope, plan: Plan) -> Summary:

@@ -82,9 +82,7 @@ class Survey:
         queue, policy, plan = self.reader.queue, self.reader.policy, self.plan
         raised_and_idle = all_of(any_of(*map(still_as_raised, policy.resources)), IS_IDLE)
         counts = queue.count(all_of(any_of(IS_HELD, raised_and_idle), self.scope.constraint))  # all a quiet pass asks
-        if policy.learns:
-            self.estimates = fetch_estimates(queue, policy, self.scope.user, (self.until - time.monotonic()) / 5)
-            plan.side_problems += filter(None, [self.estimates.problem])
+        self.learn(seconds=(self.until - time.monotonic()) / 5)
 
         held = self.decide_held(all_of(IS_HELD, "" if self.label_other_hold else maybe_killed(policy)), counts[HELD])
         plan.other_holds = max(0, counts[HELD] - len(held) - plan.unread - plan.counted.total())
@@ -97,6 +95,11 @@ class Survey:
         plan.decisions = in_order(held + idle)
         plan.problems = self.reader.problems
         return plan
+
+    def learn(self, seconds: float) -> None:
+        if self.reader.policy.learns:
+            self.estimates = fetch_estimates(self.reader.queue, self.reader.policy, self.scope.user, seconds)
+            self.plan.side_problems += filter(None, [self.estimates.problem])
 
     def decide_held(self, held: str, total: int) -> list[Decision]:
         """Among very many, the fresh holds come first, so that no heap of dormant ones can use up the time."""

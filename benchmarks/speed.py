@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from benchmarks.cases import CASES, CLIENT, SITE, Case, eight_sizes, site_like
 from testpool import bigqueue, boot, daemons
-from testpool.pool import AUTORELEASE, Pool
+from testpool.pool import AUTORELEASE, Pool, wait
 
 TRIALS, QUIET_TRIALS = 3, 9
 COMMANDS = ("snippet --request 2GB", "check", "explain 1.3", "explain 1", "dry-run", "report", "run", "run")
@@ -147,6 +147,30 @@ def time_report() -> Iterator[bool]:
     yield row("  peak memory", trials[1].megabytes, 200, 1, "MB")
 
 
+def time_undo() -> Iterator[bool]:
+    """Against the pass that made the raises."""
+    with saved_queue(CASES["plain"]) as pool:
+        raising = timed(pool, [*AUTORELEASE, "run", "--min-memory", "60GB"])
+        undoing = timed(pool, [*AUTORELEASE, "undo"])
+        if pool.jobs("RequestMemory > 16384", "RequestMemory"):
+            sys.exit("undo left some jobs as they were.")
+    yield row("undo of 10,000 jobs, against their raise", undoing.seconds, raising.seconds, 3)
+
+
+def time_global() -> Iterator[bool]:
+    version = daemons.versions()[0]
+    with contextlib.ExitStack() as stack:
+        pool = stack.enter_context(boot.start(version, startd=False))
+        for n in range(4):
+            stack.enter_context(boot.start(version, boot.another_schedd(pool, f"s{n}@localhost"), startd=False))
+        wait(lambda: len(pool.condor("condor_status", "-schedd", "-af", "Name").split()) == 5, "the schedds")
+        five, one = (
+            statistics.median(timed(pool, [*AUTORELEASE, "run", *options]).seconds for _ in range(QUIET_TRIALS))
+            for options in (["-global"], [])
+        )
+    yield row("an empty pass on five schedds, against one", five, one, 3)
+
+
 def time_commands() -> Iterator[bool]:
     """On a large access point, against a small one. The first `run` raises the jobs, and the second finds none."""
     small, large = (seconds_of_commands(*sizes) for sizes in ((20, 30, 100, 5), (9000, 91_000, 25_000, 3000)))
@@ -163,7 +187,7 @@ def seconds_of_commands(held: int, idle: int, records: int, slots: int) -> list[
 
 
 def main(names: list[str]) -> int:
-    others = {"report": time_report, "commands": time_commands}
+    others = {"undo": time_undo, "global": time_global, "report": time_report, "commands": time_commands}
     known = [*CASES, *others]
     if unknown := set(names) - set(known):
         sys.exit(f"No case {', '.join(unknown)}. The cases: {' '.join(known)}")

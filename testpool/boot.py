@@ -57,6 +57,14 @@ def start(version: str, settings: str = "", *, startd: bool = True, kernel: bool
         yield pool
 
 
+def another_schedd(pool: Pool, name: str) -> str:
+    """The settings of another access point of that pool, which takes the same tokens."""
+    shared = [f"{key} = {pool.setting(key)}" for key in ("COLLECTOR_HOST", "SEC_TOKEN_POOL_SIGNING_KEY_FILE")]
+    return "\n".join(
+        [*shared, "DAEMON_LIST = MASTER SCHEDD", "SEC_USE_FAMILY_SESSION = false", f"SCHEDD_NAME = {name}"]
+    )
+
+
 def configure(home: Path, root: Path | None, limits: str, settings: str, startd: bool) -> tuple[str, ...]:
     """Lay out the pool's folder, and return the users who can submit."""
     me = pwd.getpwuid(os.geteuid())

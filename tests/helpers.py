@@ -5,11 +5,13 @@ import fcntl
 import json
 import os
 import pty
+import pwd
 import re
 import select
 import signal
 import struct
 import subprocess
+import sys
 import tempfile
 import termios
 import time
@@ -19,7 +21,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from testpool.pool import AUTORELEASE, slot_ad, wait
+from testpool.pool import AUTORELEASE, become, slot_ad, wait
 
 ROOT = Path(__file__).parent.parent
 FIRST_RELEASE = "822cca3"
@@ -194,3 +196,32 @@ def block_in(page, heading, language):
     """The first block of code in this language under a heading of the docs."""
     section = (ROOT / "docs" / page).read_text().partition(f"# {heading}\n")[2]
     return next(text for kind, text in re.findall(r"(?s)```(\w*)\n(.*?)```", section) if kind == language)
+
+
+TOKENS = """
+SEC_DEFAULT_AUTHENTICATION_METHODS = IDTOKENS, FS
+SEC_CLIENT_AUTHENTICATION_METHODS = FS
+TRUST_DOMAIN = cm.example.org
+ALLOW_WRITE = *
+"""
+
+
+def token(pool, login, identity=None, *options):
+    """The settings with which `login` has a token for `identity`, or none, and no other way to log in."""
+    folder = pool.home / f"tokens-{time.time_ns()}"
+    folder.mkdir()
+    if identity:
+        (folder / "token").write_text(pool.condor("condor_token_create", "-identity", identity, *options))
+    for path in (folder, *folder.iterdir()):
+        path.chmod(0o700)
+        os.chown(path, pwd.getpwnam(login).pw_uid, -1)
+    return {"_CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS": "IDTOKENS", "_CONDOR_SEC_TOKEN_DIRECTORY": str(folder)}
+
+
+def paused(pool, step, user=None, options=(), command=("run", "--json", "--quiet")):
+    """A pass that has stopped before one of its writes, and goes on at a line of input."""
+    argv = [*become(user), sys.executable, ROOT / "tests/stepper.py", str(step), *command, *options]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    process = subprocess.Popen(argv, env=pool.env, text=True, **pipes)
+    assert process.stderr.readline() == "paused\n"
+    return process

@@ -17,6 +17,7 @@ from autorelease.survey import Plan
 MEANINGS = {
     "last_success_timestamp_seconds": "When the last good pass ended.",
     "pass_duration_seconds": "How long the last pass took.",
+    "dry_run": "1 if the last pass was only a preview.",
     "jobs": "Jobs in the last pass.",
     "jobs_needing_a_person": "Jobs on which autorelease has given up.",
     "jobs_given_up": "The same jobs, by what stopped them.",
@@ -24,7 +25,6 @@ MEANINGS = {
     "raises_total": "Raises made.",
     "given_up_total": "Times that autorelease has given up on a job.",
 }
-CARRIED_OVER = ("last_success_timestamp_seconds", "raises_total", "given_up_total")
 
 
 class Series(NamedTuple):
@@ -35,10 +35,11 @@ class Series(NamedTuple):
 Samples = dict[Series, float]
 
 
-def samples_of(schedd: str, plan: Plan, policy: Policy, seconds: float, is_good: bool) -> Samples:
+def samples_of(schedd: str, plan: Plan, policy: Policy, seconds: float, is_preview: bool = False) -> Samples:
     """One pass's figures. Those of a counter are what the pass adds to it."""
-    figures = [*gauges(plan), *counters(plan.decisions, policy), ("pass_duration_seconds", {}, seconds)]
-    if is_good:
+    figures = [*gauges(plan), *counters([] if is_preview else plan.decisions, policy)]
+    figures += [("pass_duration_seconds", {}, seconds), ("dry_run", {}, int(is_preview))]
+    if not plan.problems:
         figures.append(("last_success_timestamp_seconds", {}, time.time()))
     return {
         Series(metric, tuple(sorted({**labels, "schedd": schedd}.items()))): value for metric, labels, value in figures
@@ -75,7 +76,7 @@ def counters(decisions: list[Decision], policy: Policy) -> Iterator[tuple[str, d
 
 
 def write_metrics(path: str, new: Samples) -> list[str]:
-    """Replace the file, and return what went wrong. Counters go on from what the file had."""
+    """Replace the file, and return what went wrong. Counters go on from what it had, and other schedds stay in it."""
     from prometheus_client import CollectorRegistry, Metric, write_to_textfile  # a tenth of a quiet pass to load
 
     samples = carried_over(path)
@@ -107,6 +108,6 @@ def carried_over(path: str) -> Samples:
     with contextlib.suppress(OSError, ValueError):
         for family in text_string_to_metric_families(Path(path).read_text()):
             for name, labels, value, *_ in family.samples:
-                if name.removeprefix("autorelease_") in CARRIED_OVER and "schedd" in labels:
+                if name.removeprefix("autorelease_") in MEANINGS and "schedd" in labels:
                     samples[Series(name.removeprefix("autorelease_"), tuple(sorted(labels.items())))] = value
     return samples

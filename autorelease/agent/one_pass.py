@@ -6,7 +6,7 @@ from functools import partial
 from typing import Protocol
 
 from autorelease.agent.apply import apply
-from autorelease.agent.metrics import samples_of, write_metrics
+from autorelease.agent.metrics import Samples, samples_of, write_metrics
 from autorelease.agent.time_budget import Budget
 from autorelease.agent.watch import Remaining, find_remaining
 from autorelease.condor.live.schedd import Schedd
@@ -16,8 +16,8 @@ from autorelease.core import notices
 from autorelease.core.decision import Decision, Reason
 from autorelease.core.job import Job
 from autorelease.core.policy import Policy
-from autorelease.deadline import Timesheet, run_with_deadline
-from autorelease.errors import DEBUG, Bug, CannotWrite, CondorError, TimedOut
+from autorelease.deadline import Timesheet, Worker
+from autorelease.errors import Bug, CannotWrite, CondorError, TimedOut
 from autorelease.plan_summary import Summary, about_plan, about_selection, about_unseen_slots, summarize
 from autorelease.survey import Plan, Survey
 from autorelease.units import duration, plural
@@ -38,8 +38,32 @@ class Observer(Protocol):
 class PassResult:
     summary: Summary
     notices_due: list[Job] = field(default_factory=list)
+    samples: Samples = field(default_factory=dict)
     remaining: Remaining | None = None
     cannot_write: bool = False  # the schedd lets this user do no part of a pass
+
+
+class Pass:
+    """One that is under way."""
+
+    def __init__(self, agent: "Agent", policy: Policy, is_first: bool = True) -> None:
+        self.agent, self.sheet = agent, Timesheet()
+        self.worker = Worker(agent.timeout, lambda: agent.in_the_child(policy, self.sheet, is_first))
+
+    def result(self) -> PassResult:
+        """Raises BadInput if no later pass could do better. Any other failure is among the result's problems."""
+        try:
+            result = self.worker.result()
+        except TimedOut:
+            self.sheet.catch_up()
+            timed_out = f"Timed out after {duration(self.agent.timeout)}, {self.sheet.activity}."
+            problem = f"{timed_out} The time went: {self.sheet.account()}. What was written stays done."
+            return PassResult(Summary(problems=[problem]))
+        except (CondorError, Bug) as error:
+            return PassResult(Summary(problems=[str(error)]), cannot_write=isinstance(error, CannotWrite))
+        if self.agent.metrics_file:  # here, since the passes of several schedds share the file
+            result.summary.problems += write_metrics(self.agent.metrics_file, result.samples)
+        return result
 
 
 @dataclass(frozen=True)
@@ -53,21 +77,6 @@ class Agent:
     returns_decisions: bool = False  # there may be 100,000, which take a while to send back
     until_done: bool = False
 
-    def make_pass(self, policy: Policy, is_first: bool = True) -> PassResult:
-        """Raises BadInput if no later pass could do better. Any other failure is among the result's problems."""
-        sheet = Timesheet()
-        try:
-            return run_with_deadline(self.timeout, lambda: self.in_the_child(policy, sheet, is_first))
-        except TimedOut:
-            sheet.catch_up()
-            timed_out = f"Timed out after {duration(self.timeout)}, {sheet.activity}."
-            problem = f"{timed_out} The time went: {sheet.account()}. What was written stays done."
-            return PassResult(Summary(problems=[problem]))
-        except (CondorError, Bug) as error:
-            if DEBUG.get():
-                raise
-            return PassResult(Summary(problems=[str(error)]), cannot_write=isinstance(error, CannotWrite))
-
     def in_the_child(self, policy: Policy, sheet: Timesheet, is_first: bool) -> PassResult:
         budget, schedd = Budget(self.timeout), Schedd(self.name, self.pool, sheet.doing)
         reader, scope = Reader(schedd, policy), self.scope_in(schedd, is_first)
@@ -76,12 +85,11 @@ class Agent:
         summary, seconds = summarize(schedd, policy, scope, plan), round(time.monotonic() - sheet.began, 3)
         summary.notes = about_selection(schedd, scope) if is_first else []  # later, its jobs have simply ended
         summary.notes += self.about_time(plan, sheet) + about_unseen_slots(plan) + schedd.caveats
-        if self.metrics_file:
-            samples = samples_of(schedd.name, plan, policy, seconds, is_good=not plan.problems)
-            summary.problems += write_metrics(self.metrics_file, samples)
         summary.problems += self.observer.pass_done(plan, summary, seconds)
         summary.notes[:0] = about_plan(plan)  # the log has events of its own for these
         result = PassResult(summary)
+        if self.metrics_file:
+            result.samples = samples_of(schedd.name, plan, policy, seconds)
         if policy.notify and not plan.cut_short_by:
             due = notices.due_now(plan.decisions, schedd.access.is_superuser, time.time())
             result.notices_due = [decision.job for decision in due]
@@ -109,10 +117,7 @@ class Agent:
         return plan
 
     def scope_in(self, schedd: Schedd, is_first: bool) -> Scope:
-        if schedd.access.obstacle:
-            raise CannotWrite(schedd.access.obstacle)
-        scope = resolve(self.selection, schedd)
-        refuse_others(scope)
+        scope = scope_for_writing(schedd, self.selection)
         if is_first and self.until_done:
             refuse_unknown(scope, schedd)
         return scope
@@ -145,6 +150,14 @@ class Agent:
                 result.remaining = find_remaining(reader, scope, plan.decisions)
         except CondorError as error:  # the news of what was done must still get out
             result.summary.problems.append(str(error))
+
+
+def scope_for_writing(schedd: Schedd, selection: Selection) -> Scope:
+    if schedd.access.obstacle:
+        raise CannotWrite(schedd.access.obstacle)
+    scope = resolve(selection, schedd)
+    refuse_others(scope)
+    return scope
 
 
 def not_written(decision: Decision) -> Decision:

@@ -7,13 +7,25 @@ from autorelease.commands.explain.explanation import Explanation
 from autorelease.core.turns import grouped
 
 
-def print_json(explanation: Explanation) -> None:
+def print_json(explanations: list[Explanation], as_a_list: bool) -> None:
+    objects = list(map(fields_of, explanations))
+    print(json.dumps(objects if as_a_list else objects[0], indent=2))
+
+
+def fields_of(explanation: Explanation) -> dict[str, object]:
     by_label = grouped(explanation.lines, lambda line: line[0].lower().replace(" ", "_"))
     texts = {label: [text for _, text in lines] for label, lines in by_label.items()}
-    print(json.dumps({**explanation.fields, "explanation": texts, "command": explanation.command}, indent=2))
+    return {**explanation.fields, "explanation": texts, "command": explanation.command}
 
 
-def print_text(explanation: Explanation) -> None:
+def print_text(explanations: list[Explanation]) -> None:
+    for explanation in explanations:
+        if explanation is not explanations[0]:
+            print()
+        print_one(explanation)
+
+
+def print_one(explanation: Explanation) -> None:
     if explanation.plan is None:
         print(*screen.labelled(without_repeated_labels(explanation.lines), margin=11), sep="\n")
         if explanation.command:

@@ -1,6 +1,8 @@
 """Standard error: log events, and a line of progress when a person is watching."""
 
 import contextlib
+import copy
+import fcntl
 import sys
 import time
 from collections.abc import Iterator, MutableMapping
@@ -21,11 +23,24 @@ LONG = 2000  # jobs; fewer are done before anyone could read a line
 INFO, ERROR = 20, 40
 
 
+@contextlib.contextmanager
+def alone_on_stderr() -> Iterator[None]:
+    """A pipe would mix long writes from several processes."""
+    with contextlib.suppress(OSError):
+        fcntl.lockf(sys.stderr, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            fcntl.lockf(sys.stderr, fcntl.LOCK_UN)
+
+
 class Stderr:
     """A log that cannot be written must not stop a rescue. The failure is kept, for the exit status."""
 
     def __init__(self) -> None:
         self.failure = ""
+        self.is_shared = False  # with the passes of other schedds
         self.held_back: list[str] | None = None
 
     def write(self, text: str) -> None:
@@ -33,8 +48,9 @@ class Stderr:
             self.held_back.append(text)
             return
         try:
-            sys.stderr.write(text)
-            sys.stderr.flush()
+            with alone_on_stderr() if self.is_shared else contextlib.nullcontext():
+                sys.stderr.write(text)
+                sys.stderr.flush()
         except OSError as error:
             self.failure = f"The log could not be written to standard error: {error.strerror}."
 
@@ -70,6 +86,12 @@ class Log:
             ],
             wrapper_class=structlog.make_filtering_bound_logger(ERROR if quiet else INFO),
         ).bind()
+
+    def naming(self, schedd: str | None) -> "Log":
+        """The log of one schedd among several."""
+        log = copy.copy(self)
+        log.events, log.on_terminal, log.stderr.is_shared = self.events.bind(schedd=schedd), False, True
+        return log
 
     def progress(self, doing: str, done: int, total: int) -> None:
         """The next event, or the last call, wipes the line."""

@@ -1,29 +1,29 @@
 """The commands. Each reads its options, calls the layer below, and prints."""
 
-import dataclasses
 import errno
 import gc
-import io
-import json
 import os
 import signal
 import sys
+import time
 import traceback
 from functools import partial
 from typing import Any
 
 import click
 
-from autorelease.agent.notify import send_notices
-from autorelease.agent.one_pass import Agent
+from autorelease.agent.metrics import samples_of, write_metrics
+from autorelease.agent.one_pass import Agent, scope_for_writing
 from autorelease.cli import options, plan_text, screen
 from autorelease.cli.logs import Log
-from autorelease.cli.options import Setup, example
+from autorelease.cli.options import Moment, Setup, example
+from autorelease.cli.run_once import run_once
+from autorelease.cli.several import log_for, on_each_schedd
 from autorelease.condor.live.schedd import Schedd
 from autorelease.condor.selection import JOB_IDS, parse_word, resolve
 from autorelease.errors import DEBUG, BadInput, CondorError, UserError, as_user_error
-from autorelease.plan_summary import heading
-from autorelease.units import parse_request, plural
+from autorelease.plan_summary import Summary, heading
+from autorelease.units import parse_request
 
 # Each command that only reads imports its own modules, which spares a quiet pass a tenth of its time.
 
@@ -42,9 +42,9 @@ def cli() -> None:
 
 def start(shared: dict[str, Any], speaks_on_a_terminal: bool = False) -> tuple[Setup, Log]:
     """Read the options that commands share. The log is left where main() can find it, to tell of an error."""
-    setup = Setup(**shared)
-    log = click.get_current_context().obj["log"] = Log(setup.log_format, setup.quiet, speaks_on_a_terminal)
-    return setup, log
+    log = Log(shared.pop("log_format", "console"), shared.pop("quiet", False), speaks_on_a_terminal)
+    click.get_current_context().obj["log"] = log
+    return Setup(**shared), log
 
 
 def fail_on(problems: list[str]) -> None:
@@ -53,21 +53,31 @@ def fail_on(problems: list[str]) -> None:
 
 
 @cli.command("dry-run", epilog=example("autorelease dry-run 4211 --max-memory 16GB"))
-@options.together(options.select, options.saved, options.as_json, options.policy_values, options.schedd)
-def dry_run(as_json: bool, **shared: Any) -> None:
+@options.together(
+    options.select, options.saved, options.as_json, options.metrics, options.policy_values, options.schedd
+)
+def dry_run(as_json: bool, metrics_file: str | None, **shared: Any) -> None:
     """Show what a pass would do, and change nothing."""
     from autorelease.commands.preview import preview
 
     setup, log = start(shared)
-    selection, policy = setup.selection, setup.with_values(setup.load_policy())
-    queue = setup.open_queue(policy)
-    summary = preview(queue, policy, resolve(selection, queue), partial(log.progress, "Reading"))
+    selection, policy, began = setup.selection, setup.with_values(setup.load_policy()), time.monotonic()
+
+    def preview_on(one: Setup) -> Summary:
+        queue = one.open_queue(policy)
+        return preview(queue, policy, resolve(selection, queue), partial(log_for(one, setup, log).progress, "Reading"))
+
+    summaries, problems = on_each_schedd(setup, preview_on)
+    for summary in summaries:
+        if metrics_file and summary.plan:
+            schedd, seconds = str(summary.figures["schedd"]), round(time.monotonic() - began, 3)
+            samples = samples_of(schedd, summary.plan, policy, seconds, is_preview=True)
+            summary.problems += write_metrics(metrics_file, samples)
     if as_json:
-        plan_text.print_json(summary)
+        plan_text.print_json(summaries, setup.has_several, problems)
     else:
-        print(screen.wrapped(summary.title), end="\n\n")
-        plan_text.print_table(summary)
-    fail_on(summary.problems)
+        plan_text.print_tables(summaries, plan_text.as_a_preview)
+    fail_on(problems + [problem for summary in summaries for problem in summary.problems])
 
 
 @cli.command(epilog=example("autorelease run --metrics-file /var/lib/autorelease/autorelease.prom"))
@@ -76,18 +86,7 @@ def run(timeout: float, metrics_file: str | None, as_json: bool, **shared: Any) 
     """Make one pass: raise and release the jobs held for memory."""
     setup, log = start(shared)
     agent = Agent(setup.name, setup.pool, setup.selection, log, timeout, metrics_file, returns_decisions=as_json)
-    policy = setup.with_values(setup.load_policy())
-    result = agent.make_pass(policy)
-    problems = result.summary.problems
-    try:
-        if as_json and result.summary.figures:
-            plan_text.print_json(result.summary)
-    except OSError as error:
-        sys.stdout = io.StringIO()  # or the flush at the end would fail in turn
-        problems.append(f"The pass is done, but its JSON could not be written to standard output: {error.strerror}.")
-    if problems := problems + send_notices(setup.name, setup.pool, policy, result.notices_due):
-        log.events.error("pass_failed", error=" ".join(problems))
-        sys.exit(1)
+    sys.exit(run_once(agent, setup, log, as_json))
 
 
 @cli.command(epilog=example("autorelease watch 4211 --until-done --max-memory 16GB"))
@@ -105,6 +104,34 @@ def watch(every: float, until_done: bool, timeout: float, metrics_file: str | No
     sys.exit(Watch(agent, setup, log, every).run())
 
 
+@cli.command(epilog=example("autorelease undo --since 2h --dry-run"))
+@click.option("--since", **options.moment, help="Only raises that were made since then.")
+@click.option("--dry-run", "is_preview", is_flag=True, help="Show what would be lowered, and change nothing.")
+@options.together(options.select, options.timeout, options.as_json, options.policy_values, options.schedd)
+def undo(since: Moment | None, is_preview: bool, timeout: float, as_json: bool, **shared: Any) -> None:
+    """Lower idle jobs that were raised too far, to what the present policy would have given them.
+
+    Correct the policy first. A request that someone else has set is left alone.
+    """
+    from autorelease.agent.undo import Undo
+
+    setup, log = start(shared, speaks_on_a_terminal=True)
+    selection, policy = setup.selection, setup.with_values(setup.load_policy())
+
+    def undo_on(one: Setup) -> Summary:
+        schedd = Schedd(one.name, one.pool)
+        scope = resolve(selection, schedd) if is_preview else scope_for_writing(schedd, selection)
+        undoing = Undo(schedd, policy, scope, since(schedd.now) if since else 0)
+        return undoing.run(None if is_preview else log_for(one, setup, log).batch_written)
+
+    summaries, problems = on_each_schedd(setup, undo_on, timeout)
+    if as_json:
+        plan_text.print_json(summaries, setup.has_several, problems)
+    else:
+        plan_text.print_tables(summaries, plan_text.as_a_preview_of_undo if is_preview else plan_text.as_undone)
+    fail_on(problems + [problem for summary in summaries for problem in summary.problems])
+
+
 @cli.command(epilog=example("autorelease explain 4211.0"))
 @click.argument("job", metavar="JOB | CLUSTER | DAG")
 @options.together(options.saved, options.as_json, options.policy_values, options.schedd)
@@ -116,22 +143,27 @@ def explain(job: str, as_json: bool, **shared: Any) -> None:
     setup, _ = start(shared)
     if not JOB_IDS.fullmatch(job):
         raise BadInput(f"{job!r} is not a job (12.0), a range of jobs (12.0-9), a cluster or a DAG (12).")
-    word, policy = parse_word(job), setup.with_values(setup.load_policy())
-    explanation = lookup.explain(setup.open_queue(policy), policy, word, setup.commands)
+    words, policy = [parse_word(job)], setup.with_values(setup.load_policy())
+    each, problems = on_each_schedd(
+        setup, lambda one: lookup.explain_all(one.open_queue(policy), policy, words, one.commands, setup.has_several)
+    )
+    explanations = [explanation for some in each for explanation in some]
+    if not explanations and not problems:
+        raise BadInput(f"None of these schedds has {job} in its queue or its history.")
     if as_json:
-        explain_text.print_json(explanation)
+        explain_text.print_json(explanations, as_a_list=setup.has_several)
     else:
-        explain_text.print_text(explanation)
-    fail_on(explanation.problems)
+        explain_text.print_text(explanations)
+    fail_on(problems + [problem for explanation in explanations for problem in explanation.problems])
 
 
 @cli.command(
     epilog=example("autorelease report --since 30d", "condor_history -long | autorelease report --ads - --jobs alice")
 )
-@click.option("--since", metavar="TIME | DATE", help="How far back to look.  [default: 7d, or all of --ads]")
+@click.option("--since", **options.moment, help="How far back to look.  [default: 7d, or all of --ads]")
 @click.option("--jobs", "by_job", is_flag=True, help="List each job that was killed or raised.")
 @options.together(options.select, options.saved, options.as_json, options.policy_values, options.schedd)
-def report(since: str | None, by_job: bool, as_json: bool, **shared: Any) -> None:
+def report(since: Moment | None, by_job: bool, as_json: bool, **shared: Any) -> None:
     """Show what memory holds cost, and what to request next time.
 
     It also says what the policy would have done about the jobs that stayed held.
@@ -140,12 +172,11 @@ def report(since: str | None, by_job: bool, as_json: bool, **shared: Any) -> Non
     from autorelease.commands.report.figures import make_report
 
     setup, _ = start(shared)
-    since = "7d" if since is None and setup.ads is None else since
-    report_text.start_of(since, 0)  # to refuse a bad one before the reading
+    since = since or options.parse_moment("7d" if setup.ads is None else "1970-01-01")
     selection, policy = setup.selection, setup.with_values(setup.load_policy())
     queue = setup.open_queue(policy, report_text.MAX_FILE_MB)
     scope = resolve(selection, queue)
-    made, jobs = make_report(queue, policy, scope.constraint, report_text.start_of(since, queue.now))
+    made, jobs = make_report(queue, policy, scope.constraint, since(queue.now))
     if as_json:
         print(report_text.as_json(made, jobs if by_job else None))
     else:
@@ -159,23 +190,21 @@ def report(since: str | None, by_job: bool, as_json: bool, **shared: Any) -> Non
 @options.together(options.as_json, options.policy, options.schedd)
 def check(offline: bool, as_json: bool, **shared: Any) -> None:
     """Validate the policy and the connection, and change nothing."""
-    from autorelease.commands.check import check_policy, check_pool
+    from autorelease.cli import check_text
+    from autorelease.commands.check import check_offline, check_pool
 
     setup, _ = start(shared)
     policy = setup.load_policy(offline)
-    findings = check_policy(policy) if offline else check_pool(Schedd(setup.name, setup.pool), policy)
-    if as_json:
-        lists = dataclasses.asdict(findings)
-        print(json.dumps({"ok": not findings.problems, **lists.pop("topics"), **lists}, indent=2))
+    if offline:
+        each, problems = [check_offline(policy)], list[str]()
     else:
-        lines = [(topic.capitalize(), text) for topic, text in findings.topics.items()]
-        for taken in findings.rules:
-            rule = taken.rule or "the top-level values"
-            lines.append(
-                ("Rule", f"{rule}: {plural(taken.jobs, 'queued job')}{'' if taken.enabled else ', left alone'}")
-            )
-        print(*screen.labelled([*lines, *(("Warning", warning) for warning in findings.warnings)]), sep="\n")
-    fail_on(findings.problems)
+        each, problems = on_each_schedd(setup, lambda one: check_pool(Schedd(one.name, one.pool), policy))
+    problems += [problem for findings in each for problem in findings.problems]
+    if as_json:
+        check_text.print_json(each, setup.has_several, problems)
+    else:
+        check_text.print_text(each)
+    fail_on(problems)
 
 
 @cli.command(epilog=example("autorelease snippet --request 2GB --max-memory 16GB"))

@@ -1,7 +1,8 @@
 """The options that several commands share, and what they add up to."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 from fractions import Fraction
 from typing import Any
 
@@ -19,6 +20,7 @@ from autorelease.errors import DEBUG, BadInput, CondorError
 from autorelease.units import parse_cap, parse_duration, parse_size, printable, size
 
 Command = Callable[..., Any]
+Moment = Callable[[int], int]
 MAX_QUEUE_FILE_MB = 500
 
 
@@ -31,14 +33,40 @@ class Setup:
     min_memory_mb: int | None = None
     max_memory_mb: int | None = None
     max_retries: int | None = None
-    name: str | None = None
+    names: tuple[str, ...] = ()
+    everywhere: bool = False
     pool: str | None = None
     ads: str | None = None
-    log_format: str = "console"
-    quiet: bool = False
     words: tuple[str, ...] = ()
     constraint: tuple[str, ...] = ()
     allusers: bool = False
+
+    def __post_init__(self) -> None:
+        if self.ads is not None and (self.names or self.pool or self.everywhere):
+            raise BadInput("--ads reads a file, so it does not go with --name, --pool or --global.")
+        if self.names and self.everywhere:
+            raise BadInput("--global is every schedd of the pool, so it does not go with --name.")
+
+    @property
+    def name(self) -> str | None:
+        return self.names[0] if self.names else None
+
+    @property
+    def has_several(self) -> bool:
+        """With --global, the output has the same form however many schedds there are."""
+        return self.everywhere or len(set(self.names)) > 1
+
+    def for_each_schedd(self) -> list["Setup"]:
+        if not self.has_several:
+            return [self]
+        if ids := [word.text for word in self.selection.words if word.cluster is not None]:
+            raise BadInput(
+                f"{ids[0]} would be other jobs on each schedd. Give one --name, or select by owner or by --constraint."
+            )
+        names = Schedd(None, self.pool).connection.all_schedds() if self.everywhere else dict.fromkeys(self.names)
+        if not names:
+            raise CondorError("The collector knows no schedd. Check --pool, and that condor_status -schedd lists some.")
+        return [replace(self, names=(name,), everywhere=False) for name in names]
 
     @property
     def selection(self) -> Selection:
@@ -60,8 +88,6 @@ class Setup:
 
     def load_policy(self, offline: bool = False) -> Policy:
         """The file's own values: see `with_values`."""
-        if self.ads is not None and (self.name or self.pool):
-            raise BadInput("--ads reads a file, so it does not go with --name or --pool.")
         is_live = self.ads is None and not offline
         unreadable = is_live and unreadable_config()
         import_bindings(configured=is_live and not unreadable)
@@ -84,8 +110,10 @@ class Setup:
 def parsed_by(parse: Callable[[str], object], metavar: str) -> dict[str, Any]:
     """Keywords for an option whose text is read by one of our own parsers."""
 
-    def callback(_context: click.Context, _option: click.Parameter, text: str | None) -> object:
+    def callback(_context: click.Context, _option: click.Parameter, text: str | tuple[str, ...] | None) -> object:
         try:
+            if isinstance(text, tuple):
+                return tuple(map(parse, text))
             return None if text is None else parse(text)
         except ValueError as error:
             raise click.BadParameter(str(error) if str(error).endswith("?") else f"{error}.") from None
@@ -120,6 +148,19 @@ def parse_factor(text: str) -> Fraction:
     return policy_file.factor(float(text))
 
 
+def parse_moment(text: str) -> Moment:
+    """A length of time before the present, or a date in local time. Given the present, the result gives the time."""
+    try:
+        if "-" in text:
+            when = max(0, int(datetime.fromisoformat(text.strip()).timestamp()))
+            return lambda _now: when
+        ago = parse_duration(text)
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text!r} is not a length of time (30d) or a date (2026-12-01)") from None
+    return lambda now: max(0, int(now - ago))
+
+
+moment = parsed_by(parse_moment, "TIME | DATE")
 seconds = parsed_by(lambda text: parse_duration(text, "s"), "TIME")
 
 policy = together(
@@ -150,7 +191,15 @@ saved = click.option(
 )
 # There is no -n, -p or -c: click would read -const as -c onst.
 schedd = together(
-    click.option("--name", "-name", **parsed_by(not_empty, "SCHEDD"), help="A schedd other than the local one."),
+    click.option(
+        "--name",
+        "-name",
+        "names",
+        multiple=True,
+        **parsed_by(not_empty, "SCHEDD"),
+        help="A schedd other than the local one. Repeat it for several.",
+    ),
+    click.option("--global", "-global", "everywhere", is_flag=True, help="Every schedd of the pool."),
     click.option("--pool", "-pool", **parsed_by(not_empty, "HOST"), help="A collector other than the configured one."),
     click.option(
         "--log-format",
@@ -167,10 +216,6 @@ select = together(
     ),
     click.option("--allusers", "-allusers", is_flag=True, help="Everyone's jobs, not only your own."),
 )
-passes = together(
-    click.option("--timeout", default="50s", **seconds, help="The longest that a pass may take."),
-    click.option(
-        "--metrics-file", **parsed_by(not_empty, "PATH"), help="Write Prometheus metrics after each good pass."
-    ),
-    click.option("--quiet", is_flag=True, help="Log nothing unless something failed."),
-)
+timeout = click.option("--timeout", default="50s", **seconds, help="The longest that a pass may take.")
+metrics = click.option("--metrics-file", **parsed_by(not_empty, "PATH"), help="Write Prometheus metrics to this file.")
+passes = together(timeout, metrics, click.option("--quiet", is_flag=True, help="Log nothing unless something failed."))

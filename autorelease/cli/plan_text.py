@@ -3,6 +3,8 @@
 import json
 import sys
 from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from autorelease.cli import screen
 from autorelease.core import table_rows
@@ -15,20 +17,55 @@ from autorelease.units import plural
 COLUMNS = ("JOBS", "COUNT", "OWNER", "KILLED AT", "NEW", "ACTION", "WHY")
 
 
-def print_json(summary: Summary) -> None:
-    """Print one object, a job at a time: there may be 100,000."""
+def print_json(summaries: list[Summary], has_several: bool = False, problems: Sequence[str] = ()) -> None:
+    """Print one object, a job at a time: there may be 100,000. `problems` are of schedds that have no summary."""
     sys.stdout.write('{"jobs": [')
-    for index, decision in enumerate(summary.decisions):
-        sys.stdout.write(f"{',' if index else ''}\n  {json.dumps(decision.fields())}")
-    rest = json.dumps({**summary.figures, "notes": summary.notes, "problems": summary.problems})
-    print(f'],\n "summary": {rest}}}', flush=True)
+    separator = ""
+    for summary in summaries:
+        schedd = {"schedd": summary.figures["schedd"]} if has_several else {}
+        for decision in summary.decisions:
+            sys.stdout.write(f"{separator}\n  {json.dumps(decision.fields() | schedd)}")
+            separator = ","
+    each = [{**summary.figures, "notes": summary.notes, "problems": summary.problems} for summary in summaries]
+    print(f'],\n "summary": {json.dumps(added_up(each, problems) if has_several else each[0])}}}', flush=True)
 
 
-def print_table(summary: Summary) -> None:
+def added_up(each: list[dict[str, Any]], problems: Sequence[str]) -> dict[str, Any]:
+    total: dict[str, Any] = {"schedd": None, "problems": list(problems)}
+    for figures in each:
+        for name, value in figures.items():
+            if isinstance(value, int | list):
+                total[name] = total[name] + value if name in total else value
+            else:
+                total.setdefault(name, value)
+    return total | {"schedds": each}
+
+
+def print_tables(summaries: list[Summary], ending: Callable[[Summary], str]) -> None:
+    for summary in summaries:
+        if summary is not summaries[0]:
+            print()
+        print(screen.wrapped(summary.title), end="\n\n")
+        print_table(summary, ending)
+
+
+def as_a_preview(summary: Summary) -> str:
+    return " ".join([*totals(summary.decisions), "Nothing was changed."])
+
+
+def as_undone(summary: Summary) -> str:
+    return f"Lowered {plural(len(summary.decisions), 'request')}."
+
+
+def as_a_preview_of_undo(summary: Summary) -> str:
+    return f"{plural(len(summary.decisions), 'request')} to lower. Nothing was changed."
+
+
+def print_table(summary: Summary, ending: Callable[[Summary], str] = as_a_preview) -> None:
     rows = table_rows.fold(summary.decisions)
     if rows:
         print(*screen.table([COLUMNS, *map(cells, rows)], COLUMNS.index("ACTION")), "", sep="\n")
-    lines = [" ".join([*totals(summary.decisions), "Nothing was changed."])]
+    lines = [ending(summary)]
     if other_holds := summary.other_holds:
         commonest_first = sorted(other_holds, key=lambda cause: (-other_holds[cause], cause))
         causes = ", ".join(f"{other_holds[cause]:,} {cause}" for cause in commonest_first)

@@ -4,29 +4,15 @@ import dataclasses
 import json
 import time
 from collections.abc import Iterator
-from datetime import datetime
 
 from autorelease.cli import screen
 from autorelease.commands.report.figures import OverRequest, Report, Row, Totals
 from autorelease.commands.report.job_summaries import JobSummary
-from autorelease.errors import BadInput
-from autorelease.units import divide_up, parse_duration, plural, size
+from autorelease.units import divide_up, plural, size
 
 IN_FULL, IN_BRIEF, OVER_REQUESTS, REASONS = 3, 10, 8, 6  # how many of each the text shows
 BAR = 30
 MAX_FILE_MB = 4096
-
-
-def start_of(since: str | None, now: int) -> int:
-    """`since` is a length of time, or a date in local time."""
-    if since is None:
-        return 0
-    try:
-        if "-" in since:
-            return max(0, int(datetime.fromisoformat(since.strip()).timestamp()))
-        return max(0, int(now - parse_duration(since)))
-    except (ValueError, OverflowError):
-        raise BadInput(f"--since: {since!r} is not a length of time (30d) or a date (2026-12-01).") from None
 
 
 def as_json(report: Report, jobs: list[JobSummary] | None) -> str:

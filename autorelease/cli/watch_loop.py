@@ -1,98 +1,89 @@
-"""`watch`: passes until interrupted or done. A person at a terminal gets short lines in place of the log."""
+"""`watch`: passes until interrupted or done. Each schedd keeps its own pace, so a frozen one delays no other."""
 
 import multiprocessing
 import signal
-import sys
 import time
+from dataclasses import dataclass, field, replace
+from multiprocessing.process import BaseProcess
 
 from autorelease.agent.notify import send_notices
-from autorelease.agent.one_pass import Agent, PassResult
-from autorelease.agent.watch import NEED_A_PERSON, Ending, Remaining
-from autorelease.cli import screen
+from autorelease.agent.one_pass import Agent, Pass, PassResult
+from autorelease.agent.watch import NEED_A_PERSON, Ending
 from autorelease.cli.logs import Log
 from autorelease.cli.options import Setup
-from autorelease.core import table_rows
-from autorelease.core.decision import FAILURES, TRANSIENT, Decision
+from autorelease.cli.several import log_for, result_of
+from autorelease.cli.terminal_view import TerminalView
+from autorelease.core.job import Job
 from autorelease.core.policy import Policy
+from autorelease.deadline import wait_for_any
 from autorelease.errors import BadInput
-from autorelease.plan_summary import Summary
 from autorelease.policy_file import reload_policy
-from autorelease.units import DAY, duration, plural
+from autorelease.units import DAY
 
-VERBS = {"raise": "raised", "lower": "lowered", "wait": "waits", "leave": "stays held"}
-
-
-class TerminalView:
-    """Tells someone at a terminal of each change, once."""
-
-    def __init__(self, log: Log, until_done: bool) -> None:
-        self.log, self.began = log, time.monotonic()
-        self.until = "until its jobs are done" if until_done else "until Ctrl-C"
-        self.welcomed = False
-        self.said: set[object] = set()
-        self.raises = 0
-        self.given_up: list[str] = []
-
-    def say(self, text: str, action: str = "", stamped: bool = True) -> None:
-        stamp = time.strftime("%H:%M:%S  ") if stamped else ""
-        lines = screen.wrapped(text, stamp, " " * len(stamp), screen.width(sys.stderr))
-        if action:
-            lines = lines.replace(VERBS[action], screen.coloured(VERBS[action], action, sys.stderr), 1)
-        self.log.stderr.write(f"{lines}\n")
-
-    def show(self, summary: Summary) -> None:
-        if summary.title and not self.welcomed:
-            self.say(f"Watching {self.until}. {summary.title}.", stamped=False)
-            self.welcomed = True
-        self.given_up = [decision.job.id for decision in summary.decisions if decision.needs_a_person]
-        said_now = self.show_changes(summary.decisions)
-        for text in (*summary.notes, *summary.problems):
-            if text not in self.said:
-                self.say(text)
-            said_now.add(text)
-        self.said = self.said | said_now if summary.problems else said_now  # a failed pass has not seen every job
-
-    def show_changes(self, decisions: list[Decision]) -> set[object]:
-        passing = TRANSIENT | FAILURES
-        lasting = {(one.job.id, one.job.num_holds, one.why): one for one in decisions if one.reason not in passing}
-        for row in table_rows.fold([decision for key, decision in lasting.items() if key not in self.said]):
-            self.raises += len(row) if row[0].action == "raise" else 0
-            self.say(line_for(row), row[0].action)
-        return set(lasting)
-
-    def sum_up(self, left: Remaining | None, setup: Setup) -> None:
-        text = f"Watched for {duration(time.monotonic() - self.began)}, and made {plural(self.raises, 'raise')}."
-        if stuck := sorted(left.stuck) if left else self.given_up:
-            text += f" {plural(len(stuck), 'job')} {'needs' if len(stuck) == 1 else 'need'} a person:"
-        elif left and not left.jobs:
-            text += " The jobs have all left the queue."
-        self.say(text, stamped=False)
-        if stuck:  # on one line, to be copied
-            self.log.stderr.write(f"  {setup.commands.autorelease('explain', stuck[0])}\n")
+FAILED = 1
 
 
-def line_for(row: list[Decision]) -> str:
-    first = row[0]
-    jobs = table_rows.ids(row) + (f" ({len(row):,} jobs)" if len(row) > 1 else "")
-    change = ""
-    if first.new_mb:
-        before = table_rows.sizes(one.kill.limit_mb if one.kill else one.job.request_mb for one in row)
-        change = f" from {before} to {table_rows.sizes(decision.new_mb for decision in row)}"
-    return f"{jobs} {VERBS[first.action]}{change}: {table_rows.why(row)}"
+@dataclass
+class Watched:
+    """One schedd."""
+
+    setup: Setup
+    agent: Agent
+    log: Log
+    terminal: TerminalView | None
+    ending: Ending = field(default_factory=Ending)
+    under_way: Pass | None = None
+    next_at: float = 0  # when its next pass starts, or the present one must end
+    has_had_a_pass: bool = False
+    is_failing: bool = False
+    status: int | None = None  # once there is nothing more to wait for
+    notifier: BaseProcess | None = None
+
+    def take(self, result: PassResult, policy: Policy) -> None:
+        self.has_had_a_pass |= bool(result.summary.title)
+        self.is_failing = not result.summary.title
+        if self.terminal:
+            self.terminal.show(result.summary)
+        elif result.summary.problems:
+            self.log.events.error("pass_failed", error=" ".join(result.summary.problems))
+        if result.notices_due and not (self.notifier and self.notifier.is_alive()):  # beside the next pass
+            self.notifier = multiprocessing.get_context("fork").Process(
+                target=self.notify, args=[policy, result.notices_due]
+            )
+            self.notifier.start()
+        if result.cannot_write and self.agent.until_done:
+            self.status = NEED_A_PERSON
+        elif result.remaining:
+            self.status = self.ending.exit_status(result.remaining)
+
+    def notify(self, policy: Policy, jobs: list[Job]) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        for problem in send_notices(self.setup.name, self.setup.pool, policy, jobs):
+            self.complain("notify_failed", problem)
+
+    def complain(self, event: str, error: str, **more: str) -> None:
+        if self.terminal:
+            self.terminal.say(" ".join([error, *(f"{key.capitalize()} {value}." for key, value in more.items())]))
+        else:
+            self.log.events.error(event, error=error, **more)
 
 
 class Watch:
     def __init__(self, agent: Agent, setup: Setup, log: Log, pause: float) -> None:
-        self.agent, self.setup, self.log, self.pause = agent, setup, log, min(pause, DAY)
+        self.setup, self.log, self.pause = setup, log, min(pause, DAY)
         self.policy: Policy = setup.load_policy()
-        self.terminal = TerminalView(log, agent.until_done) if log.for_a_person else None
         self.complaint = ""  # about the policy file
-        self.ending = Ending()
+        self.schedds = []
+        for one in setup.for_each_schedd():
+            its_log = log_for(one, setup, log)
+            view = TerminalView(log, agent.until_done, one.name if setup.has_several else None)
+            its_agent = replace(agent, name=one.name, observer=its_log)
+            self.schedds.append(Watched(one, its_agent, its_log, view if log.for_a_person else None))
 
     def run(self) -> int:
         """Returns the exit status."""
-        if self.terminal:
-            signal.signal(signal.SIGINT, signal.default_int_handler)  # only the child ever blocks in the bindings
+        if self.log.for_a_person:
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # only a child ever blocks in the bindings
         try:
             return self.loop()
         except KeyboardInterrupt:
@@ -100,48 +91,44 @@ class Watch:
             return 128 + signal.SIGINT
         finally:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
-            if self.terminal and self.terminal.welcomed:
-                self.terminal.sum_up(self.ending.left, self.setup)
-            for notifying in multiprocessing.active_children():
-                notifying.join()
+            for one in self.schedds:
+                if one.terminal and one.terminal.welcomed:
+                    one.terminal.sum_up(one.ending.left, one.setup)
+                if one.notifier:
+                    one.notifier.join()
 
     def loop(self) -> int:
-        is_first = True
-        while True:
-            result = self.agent.make_pass(self.setup.with_values(self.policy), is_first)
-            is_first = is_first and not result.summary.title
-            self.tell(result)
-            if result.cannot_write and self.agent.until_done:
-                return NEED_A_PERSON
-            if result.remaining and (status := self.ending.exit_status(result.remaining)) is not None:
-                return status
-            time.sleep(self.pause)
-            self.reread_policy()
+        while (status := self.exit_status()) is None:
+            going = [one for one in self.schedds if one.status is None]
+            workers = [one.under_way.worker for one in going if one.under_way]
+            wait_for_any(workers, until=min(one.next_at for one in going))
+            for one in going:
+                self.move_on(one)
+        return status
 
-    def tell(self, result: PassResult) -> None:
-        if self.terminal:
-            self.terminal.show(result.summary)
-        elif result.summary.problems:
-            self.log.events.error("pass_failed", error=" ".join(result.summary.problems))
-        if result.notices_due and not multiprocessing.active_children():  # beside the next pass
-            multiprocessing.get_context("fork").Process(target=self.notify, args=[result]).start()
+    def move_on(self, one: Watched) -> None:
+        if one.under_way and one.under_way.worker.is_over():
+            one.take(result_of(one.under_way, self.setup), self.policy)
+            one.under_way, one.next_at = None, time.monotonic() + self.pause
+        elif not one.under_way and time.monotonic() >= one.next_at:
+            if one.next_at:
+                self.reread_policy()
+            one.under_way = Pass(one.agent, self.setup.with_values(self.policy), is_first=not one.has_had_a_pass)
+            one.next_at = one.under_way.worker.ends_at
 
-    def notify(self, result: PassResult) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        policy = self.setup.with_values(self.policy)
-        for problem in send_notices(self.setup.name, self.setup.pool, policy, result.notices_due):
-            self.complain("notify_failed", problem)
+    def exit_status(self) -> int | None:
+        """None to go on. A schedd that is failing is waited for until all the others are done."""
+        statuses = [one.status for one in self.schedds if one.status is not None]
+        if not statuses or any(one.status is None and not one.is_failing for one in self.schedds):
+            return None
+        if self.setup.has_several and any(one.is_failing for one in self.schedds):
+            return FAILED
+        return max(statuses)
 
     def reread_policy(self) -> None:
         try:
             self.policy, self.complaint = reload_policy(self.policy), ""
         except BadInput as error:
             if str(error) != self.complaint:
-                self.complain("policy_rejected", str(error), keeping="the last good policy")
+                self.schedds[0].complain("policy_rejected", str(error), keeping="the last good policy")
             self.complaint = str(error)
-
-    def complain(self, event: str, error: str, **more: str) -> None:
-        if self.terminal:
-            self.terminal.say(" ".join([error, *(f"{key.capitalize()} {value}." for key, value in more.items())]))
-        else:
-            self.log.events.error(event, error=error, **more)

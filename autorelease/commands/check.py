@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from autorelease.commands.ladders import Ladder, ladder_of, ladder_of_a_typical_job, likely_mistakes
 from autorelease.condor import classads, expressions
 from autorelease.condor.constraints import all_of
 from autorelease.condor.live.schedd import Schedd
@@ -46,17 +47,26 @@ class Taken:
 class Findings:
     topics: dict[str, str] = field(default_factory=dict)
     rules: list[Taken] = field(default_factory=list)
+    ladders: list[Ladder] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
 
+def check_offline(policy: Policy) -> Findings:
+    findings = check_policy(policy)
+    findings.ladders = [ladder_of(rule) for rule in policy.enabled_rules]
+    findings.warnings += likely_mistakes(findings.ladders, slots_mb=[])
+    return findings
+
+
 def check_policy(policy: Policy) -> Findings:
-    """What can be told without a pool."""
     warnings = [f"Rule {rule.name}: {slip}" for rule in policy.rules for slip in likely_typos(rule)]
     warnings += unreachable_rules(policy)
     if not policy.enabled_rules:
         warnings.append("No rule is enabled, so no job is ever raised.")
-    return Findings({"policy": f"{policy.source} is valid, with {plural(len(policy.rules), 'rule')}"}, [], warnings)
+    return Findings(
+        {"policy": f"{policy.source} is valid, with {plural(len(policy.rules), 'rule')}"}, warnings=warnings
+    )
 
 
 def names_in(rule: Rule) -> list[str]:
@@ -98,13 +108,12 @@ def check_pool(schedd: Schedd, policy: Policy) -> Findings:
     check_access(schedd, findings)
     if not site.problem:
         check_site(schedd, policy, findings)
-    if policy.checks_slots:
-        largest = reader.slots.largest(MEMORY.in_slot)
-        if not reader.slots.problem:
-            none = "none in sight, so the policy alone caps requests"
-            topics["slots"] = f"the largest has {size(int(largest))}" if largest else none
-    if policy.rules and counts.total():
-        count_jobs_by_rule(schedd, policy, findings)
+    count_jobs_by_rule(reader, findings, counts.total())
+    slots_mb = reader.slots.sizes(MEMORY.in_slot) if policy.checks_slots else []
+    if policy.checks_slots and not reader.slots.problem:
+        none = "none in sight, so the policy alone caps requests"
+        topics["slots"] = f"the largest has {size(int(max(slots_mb)))}" if slots_mb else none
+    findings.warnings += likely_mistakes(findings.ladders, slots_mb)
     if policy.notify and not shutil.which(policy.notify[0]):
         findings.problems.append(f"The notify command {printable(policy.notify[0])} is not a program that can be run.")
     findings.problems += reader.problems + history_problems(schedd, policy)
@@ -147,15 +156,18 @@ def check_access(schedd: Schedd, findings: Findings) -> None:
         findings.topics["access"] = f"{user} may write, and acts on all jobs"
 
 
-def count_jobs_by_rule(schedd: Schedd, policy: Policy, findings: Findings) -> None:
-    not_earlier: list[str] = []
+def count_jobs_by_rule(reader: Reader, findings: Findings, queued: int) -> None:
+    schedd, policy, not_earlier = reader.queue, reader.policy, list[str]()
     for rule in (*policy.rules, policy.default):
-        jobs = schedd.count(all_of(rule.match, *not_earlier)).total()
-        findings.rules.append(Taken(rule.name, jobs, rule.enabled))
+        its_jobs = all_of(rule.match, *not_earlier)
+        jobs = schedd.count(its_jobs).total() if policy.rules else queued
         not_earlier.append(f"(({rule.match}) || false) =!= true")
-        for name in names_in(rule):
-            if not schedd.query(f'unparse({name}) != ""', ["ProcId"], 1):
-                findings.warnings.append(f"Rule {rule.name}: no job in the queue has an attribute {name}.")
+        if rule.enabled:
+            findings.ladders.append(ladder_of_a_typical_job(reader, rule, its_jobs, jobs))
+        if policy.rules and queued:
+            findings.rules.append(Taken(rule.name, jobs, rule.enabled))
+            missing = [name for name in names_in(rule) if not schedd.query(f'unparse({name}) != ""', ["ProcId"], 1)]
+            findings.warnings += [f"Rule {rule.name}: no job in the queue has an attribute {name}." for name in missing]
 
 
 def history_problems(schedd: Schedd, policy: Policy) -> list[str]:

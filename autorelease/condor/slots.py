@@ -100,15 +100,15 @@ class Slots:
         """In HTCondor's units."""
         return int(min(max((slot.sizes[resource.in_slot] for slot in self.slots), default=0), 2**62))
 
-    def largest(self, attribute: str) -> float | None:
-        """The size of the largest slot, without reading the rest about any. None if there is none in sight."""
+    def sizes(self, attribute: str) -> list[float]:
+        """The size of each slot in sight, without reading the rest about any."""
         total = f"TotalSlot{attribute}"
         try:
-            ads = list(self.query(WHOLE, [attribute, total]))
+            sizes = [classads.number(ad, f"{total} ?: {attribute}") for ad in self.query(WHOLE, [attribute, total])]
         except CondorError as error:
             self.problem = str(error)
-            return None
-        return max(filter(None, (classads.number(ad, f"{total} ?: {attribute}") for ad in ads)), default=None)
+            return []
+        return list(filter(None, sizes))
 
 
 def empty(ad: Ad) -> None:

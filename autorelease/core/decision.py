@@ -17,6 +17,7 @@ class Reason(StrEnum):
     SIBLINGS = auto()
     RESTORED = auto()
     TAKEN_BACK = auto()
+    UNDONE = auto()
     HAS_A_SLOT = auto()
     LARGEST_SLOT = auto()
     MAX_RELEASES = auto()
@@ -63,7 +64,7 @@ ACTIONS = {
     **dict.fromkeys(Reason, "leave"),
     **dict.fromkeys(RAISES, "raise"),
     **dict.fromkeys([*TRANSIENT, *FAILURES, Reason.LARGEST_SLOT], "wait"),
-    Reason.TAKEN_BACK: "lower",
+    **dict.fromkeys([Reason.TAKEN_BACK, Reason.UNDONE], "lower"),
 }
 
 

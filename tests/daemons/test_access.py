@@ -1,33 +1,13 @@
 """It knows who the schedd takes it for, and never reports success while it cannot do its work."""
 
 import os
-import pwd
 import time
 
 import pytest
-from helpers import HELD, IDLE, by_job, reasons, result, states, two_users
+from helpers import HELD, IDLE, TOKENS, by_job, reasons, result, states, token, two_users
 
 from testpool import bigqueue
 from testpool.pool import held, wait
-
-TOKENS = """
-SEC_DEFAULT_AUTHENTICATION_METHODS = IDTOKENS, FS
-SEC_CLIENT_AUTHENTICATION_METHODS = FS
-TRUST_DOMAIN = cm.example.org
-ALLOW_WRITE = *
-"""
-
-
-def token(pool, login, identity=None, *options):
-    """The settings with which `login` has a token for `identity`, or none, and no other way to log in."""
-    folder = pool.home / f"tokens-{time.time_ns()}"
-    folder.mkdir()
-    if identity:
-        (folder / "token").write_text(pool.condor("condor_token_create", "-identity", identity, *options))
-    for path in (folder, *folder.iterdir()):
-        path.chmod(0o700)
-        os.chown(path, pwd.getpwnam(login).pw_uid, -1)
-    return {"_CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS": "IDTOKENS", "_CONDOR_SEC_TOKEN_DIRECTORY": str(folder)}
 
 
 def assert_fails_with(pool, cause, **who):

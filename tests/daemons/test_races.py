@@ -5,35 +5,17 @@ import os
 import random
 import signal
 import subprocess
-import sys
 import time
 from collections import Counter
 
 import pytest
-from helpers import AT_ONCE, HELD, IDLE, ROOT, advertise, hold_again, policy, reasons, states, two_users
+from helpers import AT_ONCE, HELD, IDLE, advertise, hold_again, paused, policy, reasons, states, two_users
 
 from autorelease.core.resource import DISK, MEMORY, RESOURCES
-from testpool.pool import AUTORELEASE, become, held, wait
+from testpool.pool import AUTORELEASE, held, wait
 
 RECORD, REQUEST, RELEASE = range(3)
 NO_LIMIT = "Job has encountered an out-of-memory event."
-
-
-def paused(pool, step, user=None, options=()):
-    command = [
-        *become(user),
-        sys.executable,
-        ROOT / "tests/stepper.py",
-        str(step),
-        "run",
-        "--json",
-        "--quiet",
-        *options,
-    ]
-    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    process = subprocess.Popen(command, env=pool.env, text=True, **pipes)
-    assert process.stderr.readline() == "paused\n"
-    return process
 
 
 def resume(process):

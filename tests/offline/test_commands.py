@@ -121,7 +121,7 @@ def test_check_offline(tmp_path, matches, warning):
     assert [warning in text for text in warnings] == ([True] if warning else [])
 
 
-@pytest.mark.parametrize("command", ["", "dry-run", "run", "watch", "explain", "report", "check", "snippet"])
+@pytest.mark.parametrize("command", ["", "dry-run", "run", "watch", "undo", "explain", "report", "check", "snippet"])
 def test_each_help_has_an_example(command):
     assert f"autorelease {command}" in offline(*command.split(), "--help").stdout.partition("Example:")[2]
 

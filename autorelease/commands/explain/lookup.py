@@ -1,16 +1,64 @@
 """Finds the job, the cluster or the DAG that `explain` was given, and has it explained."""
 
+from functools import partial
+
 from autorelease.commands.explain.cluster import explain_cluster, is_a_running_dag
 from autorelease.commands.explain.explanation import Explanation
 from autorelease.commands.explain.one_job import explain_job
 from autorelease.condor import classads, jobs
+from autorelease.condor.attributes import IDENTITY
 from autorelease.condor.classads import Ad
+from autorelease.condor.live.schedd import Schedd
 from autorelease.condor.queue import Queue
 from autorelease.condor.reader import Reader
 from autorelease.condor.selection import Scope, Selection, Word, naming, resolve
 from autorelease.core.policy import Policy
 from autorelease.core.suggest import CommandBuilder
-from autorelease.errors import BadInput
+from autorelease.deadline import side_by_side
+from autorelease.errors import BadInput, UserError
+
+SECONDS_TO_LOOK_ELSEWHERE = 3
+
+
+class NoSuchJob(BadInput):
+    pass
+
+
+def explain_all(
+    queue: Queue, policy: Policy, words: list[Word], commands: CommandBuilder, is_one_of_several: bool
+) -> list[Explanation]:
+    """One schedd of several need not have the job."""
+    explanations = []
+    for word in words:
+        try:
+            explanations.append(explain(queue, policy, word, commands))
+        except NoSuchJob as error:
+            if not is_one_of_several:
+                raise BadInput(" ".join([str(error), *elsewhere(queue, word, commands)])) from None
+    for explanation in explanations if is_one_of_several else []:
+        explanation.lines.insert(0, ("Schedd", queue.name))
+        explanation.fields["schedd"] = queue.name
+    return explanations
+
+
+def elsewhere(queue: Queue, word: Word, commands: CommandBuilder) -> list[str]:
+    """Say which of the pool's other schedds have such a job in their queues."""
+
+    def others() -> list[str]:
+        return [name for name in Schedd(None, commands.pool).connection.all_schedds() if name != queue.name]
+
+    def owners_on(name: str) -> list[str]:
+        return [jobs.identify(ad).owner for ad in Schedd(name, commands.pool).query(naming([word]), IDENTITY, 1)]
+
+    (names,) = side_by_side(SECONDS_TO_LOOK_ELSEWHERE, [others]) if isinstance(queue, Schedd) else [[]]
+    if isinstance(names, UserError):
+        return []
+    answers = side_by_side(SECONDS_TO_LOOK_ELSEWHERE, [partial(owners_on, name) for name in names])
+    return [
+        f"{name} has one, of {owners[0]}: {commands._replace(name=name).autorelease('explain', word.text)}"
+        for name, owners in zip(names, answers, strict=True)
+        if isinstance(owners, list) and owners
+    ]
 
 
 def explain(queue: Queue, policy: Policy, word: Word, commands: CommandBuilder) -> Explanation:
@@ -35,7 +83,7 @@ def find(queue: Queue, scope: Scope, word: Word) -> list[Ad]:
     if len(ads) < wanted and not any(map(was_submitted_alone, ads)):
         ads += queue.history(naming([word]), [], wanted - len(ads))
     if not ads:
-        raise BadInput(f"There is no job {word.text} in the queue or the history of {queue.name}.")
+        raise NoSuchJob(f"There is no job {word.text} in the queue or the history of {queue.name}.")
     return ads
 
 

@@ -56,6 +56,11 @@ class Connection:
             is_older = self.lacks_the_update
             self.is_own_older_schedd = is_older and older_daemons.is_own_older_schedd(self.condor, self.address)
 
+    def all_schedds(self) -> list[str]:
+        """The names of those in the pool."""
+        schedds = self.ask_collector(lambda collector: collector.locateAll(self.condor.DaemonType.Schedd))
+        return sorted({classads.string(ad, "Name") for ad in schedds})
+
     def choose(self, schedds: dict[str, Ad]) -> Ad:
         """The schedd that has the wanted name, with or without its domain; or else the pool's only one."""
         wanted = (self.wanted or "").lower()

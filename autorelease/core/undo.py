@@ -1,0 +1,58 @@
+"""What the present policy would have given a job that an earlier one raised. The rules of taking back all hold."""
+
+from autorelease.core.caps import policy_cap
+from autorelease.core.change_checks import not_ours, rule_for, with_change
+from autorelease.core.decision import Decision, Reason
+from autorelease.core.holds import BY_REQUEST, Kill, find_kill
+from autorelease.core.job import IDLE, Job
+from autorelease.core.plan import draft_retry
+from autorelease.core.policy import Rule
+from autorelease.core.probe import Context, Probe
+from autorelease.core.slots_over_time import least_to_take_back_to
+from autorelease.units import size
+
+
+def decide_undo(job: Job, probe: Probe, context: Context) -> Decision | str:
+    """A lowering, or why there is none."""
+    rule = rule_for(probe, context.policy)
+    if why_not := is_out_of_reach(job, probe, rule):
+        return why_not
+    new_mb = would_have_given(job, rule, context)
+    if new_mb >= job.request_mb:
+        return "the present policy gives no less"
+    if new_mb < least_to_take_back_to(job, context.policy):
+        return "the present policy allows no size above the one that killed it, so lower or remove it by hand"
+    why = f"the present policy gives {size(new_mb)}, and not {size(job.request_mb)}"
+    record = job.record.without_notes()._replace(to_mb=new_mb, slot_mb=0, wanted_mb=0)  # so that no pass restores it
+    decision = with_change(Decision(job, rule, None, Reason.UNDONE, why), record, probe)
+    return decision if decision.change else decision.why
+
+
+def is_out_of_reach(job: Job, probe: Probe, rule: Rule) -> str:
+    if job.status != IDLE:
+        return "only an idle job is changed"
+    if not (job.still_as_raised and job.record.basis and probe.request_is_steady()):
+        return "someone else has set the request"
+    refusal = not_ours(job, rule)
+    return refusal[1] if refusal and refusal[0] != Reason.RULE_DISABLED else ""
+
+
+def would_have_given(job: Job, rule: Rule, context: Context) -> int:
+    """0 if it would have left the job held."""
+    cap_mb = policy_cap(job, rule).mb
+    if not job.record.retry:  # it was sized from its siblings
+        learns = context.siblings if rule.enabled and rule.raise_siblings else None
+        return max(job.record.first_mb, min(learns.for_idle(job, rule)[0], cap_mb) if learns else 0)
+    if not (rule.enabled and rule.raises(job.resource)):
+        return 0
+    kill = its_last_kill(job, context)
+    before_the_raise = job._replace(request_mb=kill.limit_mb, record=job.record._replace(to_mb=0))
+    return min(draft_retry(before_the_raise, kill, rule, context).sizing.wanted_mb, cap_mb)
+
+
+def its_last_kill(job: Job, context: Context) -> Kill:
+    """The ad may have moved on since: to another hold, or to a run in a larger slot."""
+    kill = find_kill(job, context.policy.named_holds)
+    if kill and kill.source not in (BY_REQUEST, job.resource.provisioned):
+        return kill
+    return Kill(max(job.record.from_mb, 1), "its record", 0)
