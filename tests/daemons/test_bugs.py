@@ -13,10 +13,10 @@ import os
 from autorelease.cli.main import main
 from autorelease.core import sizing
 grow, first_process = sizing.grow, os.getpid()
-def faulty(mb, factor):
+def faulty(mb, *more):
     if mb == 1024:
         raise ZeroDivisionError("forked" if os.getpid() != first_process else "in one process")
-    return grow(mb, factor)
+    return grow(mb, *more)
 sizing.grow = faulty
 main()
 """

@@ -21,7 +21,7 @@ def test_the_hold_the_rule_the_arithmetic_and_the_command(pool):
         "Rule all: factor 1.5",
         "stopped at 1 GB, going by the hold message",
         "grow from 1300 MB",
-        "1300 MB x 1.5 is 1950 MB, and the next multiple of 128 MB is 2 GB",
+        "1300 MB x 1.5 is 1950 MB, which is rounded up to 2 GB",
         "the next pass sets 2 GB and releases it",
     ):
         assert part in said
