@@ -5,7 +5,7 @@ export PYTHON PREFIX DESTDIR
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: venv install uninstall test test-quick test-all demo bench bench-sizing lint daemons
+.PHONY: venv install uninstall test test-quick test-all demo bench bench-sizing picture lint daemons
 
 venv: $(VENV)/ready
 
@@ -36,6 +36,9 @@ bench: daemons
 
 bench-sizing: $(VENV)/ready
 	@$(BIN)/python -m benchmarks.sizing "$(TRACES)"
+
+picture: $(VENV)/ready
+	$(BIN)/python -m testpool.picture docs/report.png
 
 lint: $(VENV)/ready .venv-imports/ready
 	$(BIN)/ruff check .

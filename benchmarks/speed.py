@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -137,14 +138,19 @@ def time_case(name: str, results: dict[str, Trial]) -> Iterator[bool]:
 
 def time_report() -> Iterator[bool]:
     """One job in twenty was killed once."""
-    trials = []
+    trials = defaultdict(list)
     with boot.start(daemons.versions()[0], bigqueue.UNHURRIED, startd=False) as pool:
+        log = pool.home / "job.log"
+        forms = {"": [], " --html": ["--html", str(pool.home / "page.html")], " --userlog": ["--userlog", str(log)]}
         for records in (15_000, 150_000):
             jobs = bigqueue.clusters(1, records, lambda chance: bigqueue.finished(4096, chance.random() < 0.05))
             bigqueue.write_history(pool.home / "spool/history", jobs)
-            trials.append(sorted(timed(pool, [*AUTORELEASE, "report"]) for _ in range(TRIALS))[TRIALS // 2])
-    yield row("report, 150,000 records against 15,000", trials[1].seconds, trials[0].seconds, 12)
-    yield row("  peak memory", trials[1].megabytes, 200, 1, "MB")
+            bigqueue.write_event_log(log, records)
+            for form, options in forms.items():
+                trials[form].append(timed(pool, [*AUTORELEASE, "report", *options]))
+    for form, (small, large) in trials.items():
+        yield row(f"report{form}, 150,000 jobs against 15,000", large.seconds, small.seconds, 12)
+        yield row("  peak memory", large.megabytes, 200, 1, "MB")
 
 
 def time_undo() -> Iterator[bool]:

@@ -170,3 +170,19 @@ def advertise_machines(pool: Pool, number: int) -> None:
         start = "Start = Healthy" + (" && TARGET.RequestGPUs > 0" if has_gpus else "")
         ads.append(slot_ad(f"ep{n}", mb // 3, sizes, start, "Healthy = true", f'FileSystemDomain = "ep{n}"'))
     advertise(pool, ads)
+
+
+def write_event_log(path: Path, jobs: int) -> None:
+    """One job in twenty is killed once."""
+    with path.open("w") as log:
+        for n in range(jobs):
+            head = f"({1 + n // 100:03}.{n % 100:03}.000) 2026-12-01"
+            start = f"001 {head} 10:00:00 Job executing on host: <127.0.0.1:9>\n\tSlotName: s@ep\n\tMemory = {{}}\n"
+            events = [f"000 {head} 09:00:00 Job submitted from host: <127.0.0.1:9>\n", start.format(2048)]
+            if n % 20 == 0:
+                events.append(f"012 {head} 10:30:00 Job was held.\n\t{kernel_message(2048)}\n\tCode 34 Subcode 102\n")
+                events += [f"013 {head} 10:40:00 Job was released.\n\tvia condor_release\n", start.format(4096)]
+            events.append(f"006 {head} 11:00:00 Image size of job updated: {10**6 + n}\n")
+            usage = "\t\tUsr 0 00:00:00, Sys 0 00:00:00  -  Usage\n" * 4
+            events.append(f"005 {head} 11:00:00 Job terminated.\n\t(1) Normal termination (return value 0)\n{usage}")
+            log.write("".join(f"{event}...\n" for event in events))

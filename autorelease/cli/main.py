@@ -2,11 +2,13 @@
 
 import errno
 import gc
+import itertools
 import os
 import signal
 import sys
 import time
 import traceback
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,9 +22,9 @@ from autorelease.cli.options import Moment, Setup, example
 from autorelease.cli.run_once import run_once
 from autorelease.cli.several import log_for, on_each_schedd
 from autorelease.condor.live.schedd import Schedd
-from autorelease.condor.selection import JOB_IDS, parse_word, resolve
+from autorelease.condor.selection import resolve
 from autorelease.errors import DEBUG, BadInput, CondorError, UserError, as_user_error
-from autorelease.plan_summary import Summary, heading
+from autorelease.plan_summary import Summary
 from autorelease.units import parse_request
 
 # Each command that only reads imports its own modules, which spares a quiet pass a tenth of its time.
@@ -47,8 +49,8 @@ def start(shared: dict[str, Any], speaks_on_a_terminal: bool = False) -> tuple[S
     return Setup(**shared), log
 
 
-def fail_on(problems: list[str]) -> None:
-    if problems:
+def fail_on(*lists: list[str]) -> None:
+    if problems := [problem for some in lists for problem in some]:
         raise CondorError(" ".join(problems))
 
 
@@ -77,7 +79,7 @@ def dry_run(as_json: bool, metrics_file: str | None, **shared: Any) -> None:
         plan_text.print_json(summaries, setup.has_several, problems)
     else:
         plan_text.print_tables(summaries, plan_text.as_a_preview)
-    fail_on(problems + [problem for summary in summaries for problem in summary.problems])
+    fail_on(problems, *(summary.problems for summary in summaries))
 
 
 @cli.command(epilog=example("autorelease run --metrics-file /var/lib/autorelease/autorelease.prom"))
@@ -129,59 +131,87 @@ def undo(since: Moment | None, is_preview: bool, timeout: float, as_json: bool, 
         plan_text.print_json(summaries, setup.has_several, problems)
     else:
         plan_text.print_tables(summaries, plan_text.as_a_preview_of_undo if is_preview else plan_text.as_undone)
-    fail_on(problems + [problem for summary in summaries for problem in summary.problems])
+    fail_on(problems, *(summary.problems for summary in summaries))
 
 
 @cli.command(epilog=example("autorelease explain 4211.0"))
-@click.argument("job", metavar="JOB | CLUSTER | DAG")
-@options.together(options.saved, options.as_json, options.policy_values, options.schedd)
-def explain(job: str, as_json: bool, **shared: Any) -> None:
-    """Tell a job's story, what comes next, and what to type."""
+@click.argument("words", nargs=-1, required=True, metavar="JOB | CLUSTER | DAG | OWNER...")
+@options.together(options.saved, options.userlog, options.as_json, options.policy_values, options.schedd)
+def explain(as_json: bool, **shared: Any) -> None:
+    """Say what happened to a job, what happens next, and how to fix it."""
     from autorelease.cli import explain_text
     from autorelease.commands.explain import lookup
 
     setup, _ = start(shared)
-    if not JOB_IDS.fullmatch(job):
-        raise BadInput(f"{job!r} is not a job (12.0), a range of jobs (12.0-9), a cluster or a DAG (12).")
-    words, policy = [parse_word(job)], setup.with_values(setup.load_policy())
+    words, policy = list(setup.selection.words), setup.with_values(setup.load_policy())
+    if not words:
+        raise click.UsageError("Name a job, a cluster, a DAG or an owner.")
     each, problems = on_each_schedd(
-        setup, lambda one: lookup.explain_all(one.open_queue(policy), policy, words, one.commands, setup.has_several)
+        replace(setup, words=tuple(setup.more_files)),  # an id may be on any of the schedds
+        lambda one: lookup.explain_all(one.open_queue(policy), policy, words, one.commands, setup.has_several),
     )
-    explanations = [explanation for some in each for explanation in some]
+    explanations = list(itertools.chain(*each))
     if not explanations and not problems:
-        raise BadInput(f"None of these schedds has {job} in its queue or its history.")
+        raise BadInput("No such job is in any of these queues or histories.")
     if as_json:
-        explain_text.print_json(explanations, as_a_list=setup.has_several)
+        explain_text.print_json(explanations, as_a_list=setup.has_several or len(words) > 1)
     else:
         explain_text.print_text(explanations)
-    fail_on(problems + [problem for explanation in explanations for problem in explanation.problems])
+    fail_on(problems, *(explanation.problems for explanation in explanations))
 
 
 @cli.command(
-    epilog=example("autorelease report --since 30d", "condor_history -long | autorelease report --ads - --jobs alice")
+    epilog=example(
+        "autorelease report --since 30d --html report.html",
+        "autorelease report --userlog job.log",
+        "condor_history -long | autorelease report --ads - --jobs alice",
+    )
 )
-@click.option("--since", **options.moment, help="How far back to look.  [default: 7d, or all of --ads]")
+@click.option("--since", **options.moment, help="How far back to look.  [default: 7d, or all that the files have]")
+@click.option("--until", **options.moment, help="Leave out what came after this.")
 @click.option("--jobs", "by_job", is_flag=True, help="List each job that was killed or raised.")
-@options.together(options.select, options.saved, options.as_json, options.policy_values, options.schedd)
-def report(since: Moment | None, by_job: bool, as_json: bool, **shared: Any) -> None:
+@click.option(
+    "--by", **options.parsed_by(options.attribute, "ATTRIBUTE"), help="Add up the costs by this, such as AcctGroup."
+)
+@click.option("--csv", "as_csv", is_flag=True, help="Print the programs, groups or jobs as CSV.")
+@click.option("--html", **options.parsed_by(options.not_empty, "FILE"), help="Write a page with plots to this file.")
+@options.together(
+    options.select, options.saved, options.userlog, options.as_json, options.policy_values, options.schedd
+)
+def report(
+    since: Moment | None,
+    until: Moment | None,
+    by_job: bool,
+    by: str | None,
+    as_csv: bool,
+    html: str | None,
+    as_json: bool,
+    **shared: Any,
+) -> None:
     """Show what memory holds cost, and what to request next time.
 
     It also says what the policy would have done about the jobs that stayed held.
     """
-    from autorelease.cli import report_text
-    from autorelease.commands.report.figures import make_report
+    from autorelease.cli import report_data, report_text
+    from autorelease.cli.report_sources import read_report
 
     setup, _ = start(shared)
-    since = since or options.parse_moment("7d" if setup.ads is None else "1970-01-01")
-    selection, policy = setup.selection, setup.with_values(setup.load_policy())
-    queue = setup.open_queue(policy, report_text.MAX_FILE_MB)
-    scope = resolve(selection, queue)
-    made, jobs = make_report(queue, policy, scope.constraint, since(queue.now))
+    if as_csv and as_json:
+        raise click.UsageError("Give --csv or --json, and not both.")
+    title, made, jobs = read_report(setup, since, until, by or "Owner")
+    listed = jobs if by_job else None
+    if html:
+        from autorelease.cli.report_page import write_page
+
+        write_page(html, title, made)
     if as_json:
-        print(report_text.as_json(made, jobs if by_job else None))
+        report_data.print_json(made, listed)
+    elif as_csv:
+        report_data.print_csv(made, listed, by_group=bool(by))
+    elif html:
+        print(f"Wrote {html}.")
     else:
-        print(screen.wrapped(heading(queue, policy, scope)))
-        print(*report_text.as_text(made, jobs if by_job else None), sep="\n")
+        print(screen.wrapped(title), *report_text.as_text(made, listed, by_group=bool(by)), sep="\n")
     fail_on(made.problems)
 
 

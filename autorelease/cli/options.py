@@ -1,5 +1,7 @@
 """The options that several commands share, and what they add up to."""
 
+import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -9,11 +11,10 @@ from typing import Any
 import click
 
 from autorelease import policy_file
-from autorelease.condor.files.saved_queue import SavedQueue
 from autorelease.condor.live.bindings import import_bindings, unreadable_config
 from autorelease.condor.live.schedd import Schedd
 from autorelease.condor.queue import Queue
-from autorelease.condor.selection import Selection, parse_selection
+from autorelease.condor.selection import JOB_IDS, Selection, parse_selection
 from autorelease.core.policy import Policy
 from autorelease.core.suggest import CommandBuilder
 from autorelease.errors import DEBUG, BadInput, CondorError
@@ -36,16 +37,29 @@ class Setup:
     names: tuple[str, ...] = ()
     everywhere: bool = False
     pool: str | None = None
-    ads: str | None = None
+    ads: tuple[str, ...] = ()
+    userlogs: tuple[str, ...] = ()
     words: tuple[str, ...] = ()
     constraint: tuple[str, ...] = ()
     allusers: bool = False
 
     def __post_init__(self) -> None:
-        if self.ads is not None and (self.names or self.pool or self.everywhere):
-            raise BadInput("--ads reads a file, so it does not go with --name, --pool or --global.")
+        if self.ads and self.userlogs:
+            raise BadInput("Give --ads or --userlog, and not both: a job that is in both would count twice.")
+        if self.reads_files and (self.names or self.pool or self.everywhere):
+            raise BadInput("--ads and --userlog read files, so they do not go with --name, --pool or --global.")
         if self.names and self.everywhere:
             raise BadInput("--global is every schedd of the pool, so it does not go with --name.")
+
+    @property
+    def reads_files(self) -> bool:
+        return bool(self.ads or self.userlogs)
+
+    @property
+    def more_files(self) -> list[str]:
+        """The shell makes `--ads history*` into one option and some words, which are not owners."""
+        words = [word for word in self.words if self.reads_files and not JOB_IDS.fullmatch(word)]
+        return [word for word in words if "/" in word or os.path.isfile(word)]
 
     @property
     def name(self) -> str | None:
@@ -70,7 +84,8 @@ class Setup:
 
     @property
     def selection(self) -> Selection:
-        return parse_selection(self.words, self.constraint, self.allusers)
+        files = set(self.more_files)
+        return parse_selection([word for word in self.words if word not in files], self.constraint, self.allusers)
 
     @property
     def values(self) -> dict[str, Any]:
@@ -88,7 +103,7 @@ class Setup:
 
     def load_policy(self, offline: bool = False) -> Policy:
         """The file's own values: see `with_values`."""
-        is_live = self.ads is None and not offline
+        is_live = not (self.reads_files or offline)
         unreadable = is_live and unreadable_config()
         import_bindings(configured=is_live and not unreadable)
         policy = policy_file.load_policy(self.policy)
@@ -101,10 +116,13 @@ class Setup:
             policy = policy.with_values(sizes_mb=())
         return policy.with_values(**self.values)
 
-    def open_queue(self, policy: Policy, max_mb: int = MAX_QUEUE_FILE_MB) -> Queue:
-        if self.ads is None:
+    def open_queue(self, policy: Policy, max_mb: int = MAX_QUEUE_FILE_MB, also_read: str = "") -> Queue:
+        if not self.reads_files:
             return Schedd(self.name, self.pool)
-        return SavedQueue(self.ads, [*self.constraint, *(rule.match for rule in policy.rules)], max_mb)
+        from autorelease.condor.files.saved_queue import Files, SavedQueue  # which a pass does without
+
+        files = Files([*self.ads, *self.userlogs, *self.more_files], are_event_logs=bool(self.userlogs))
+        return SavedQueue(files, policy, [*self.constraint, also_read], max_mb)
 
 
 def parsed_by(parse: Callable[[str], object], metavar: str) -> dict[str, Any]:
@@ -140,6 +158,12 @@ def not_empty(text: str) -> str:
     if not text.strip():
         raise ValueError("it is empty")
     return text
+
+
+def attribute(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", text.strip(), re.ASCII):
+        raise ValueError(f"{text!r} is not the name of a job attribute, such as AcctGroup")
+    return text.strip()
 
 
 def parse_factor(text: str) -> Fraction:
@@ -187,7 +211,13 @@ policy_values = together(
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 saved = click.option(
-    "--ads", metavar="FILE", help="Read job ads saved with -long or -json (- for stdin), not a live schedd."
+    "--ads",
+    metavar="FILE",
+    multiple=True,
+    help="Read job ads saved with -long or -json, and not a schedd. It takes several files, a folder, or - for stdin.",
+)
+userlog = click.option(
+    "--userlog", "-userlog", "userlogs", metavar="FILE", multiple=True, help="Read job event logs, and not a schedd."
 )
 # There is no -n, -p or -c: click would read -const as -c onst.
 schedd = together(

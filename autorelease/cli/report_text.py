@@ -1,72 +1,60 @@
-"""`report`, as text or JSON."""
+"""`report`, as text."""
 
-import dataclasses
-import json
 import time
 from collections.abc import Iterator
 
 from autorelease.cli import screen
-from autorelease.commands.report.figures import OverRequest, Report, Row, Totals
+from autorelease.commands.report.figures import OverRequest, Part, Report, Row, Totals
 from autorelease.commands.report.job_summaries import JobSummary
 from autorelease.units import divide_up, plural, size
 
 IN_FULL, IN_BRIEF, OVER_REQUESTS, REASONS = 3, 10, 8, 6  # how many of each the text shows
 BAR = 30
-MAX_FILE_MB = 4096
-
-
-def as_json(report: Report, jobs: list[JobSummary] | None) -> str:
-    listed = {} if jobs is None else {"jobs": list(map(job_fields, jobs))}
-    return json.dumps({**dataclasses.asdict(report), **listed}, indent=2)
-
-
-def job_fields(job: JobSummary) -> dict[str, object]:
-    return {
-        "job": job.job,
-        "owner": job.owner,
-        "executable": job.executable,
-        "program": job.program,
-        "resource": job.resource.name,
-        "first_request_mb": job.first_mb or None,
-        "last_request_mb": job.request_mb or None,
-        "kills": job.kills,
-        "peak_mb": job.peak_mb or None,
-        "outcome": job.outcome,
-        "time": job.since,
-        "recorded_at": job.recorded_at or None,
-    }
 
 
 def day(when: int, form: str = "%Y-%m-%d %H:%M") -> str:
     return time.strftime(form, time.localtime(min(max(when, 0), 2**35)))
 
 
-def as_text(report: Report, jobs: list[JobSummary] | None) -> Iterator[str]:
+def as_text(report: Report, jobs: list[JobSummary] | None, by_group: bool) -> Iterator[str]:
     yield screen.wrapped(coverage(report))
-    if report.unreadable:
-        yield screen.wrapped(f"Skipped as unreadable: {' '.join(report.unreadable[:200])}.")
     yield ""
     if not report.rows:
         yield "No job was killed for memory, or raised."
     else:
         yield from screen.labelled(list(totals_lines(report.totals)), margin=15)
-    if jobs is None:
-        yield from programs_lines(report.rows)
-        yield from over_request_lines(report.over_requests)
-    elif jobs:
+    if jobs:
         yield ""
         yield from screen.table(
             [("JOB", "OWNER", "FIRST", "LAST", "KILLS", "PEAK", "TIME", "OUTCOME"), *map(job_cells, jobs)]
         )
+    elif by_group and report.groups:
+        yield ""
+        headings = ("JOBS KILLED", "KILLS", "STILL HELD", "CORE-HOURS", "HOURS HELD", report.by.upper())
+        yield from screen.table([headings, *map(group_cells, report.groups)])
+    elif jobs is None:
+        yield from programs_lines(report.rows)
+        yield from over_request_lines(report.over_requests)
+
+
+def group_cells(part: Part) -> tuple[str, ...]:
+    counts = (f"{number:,}" for number in (part.jobs_killed, part.kills, part.still_held))
+    return *counts, hours(part.core_hours_lost), hours(part.hours_held), part.name or "(none)"
 
 
 def coverage(report: Report) -> str:
     since = f" since {day(report.since)}" if report.since else ""
-    sentences = [f"{plural(report.history_records, 'job')} that left the queue{since}, and any still in it."]
+    until = f" before {day(report.until)}" if report.until else ""
+    left = plural(report.history_records, "job")
+    sentences = [
+        f"This covers {left} that left the queue{since}{' and' if since and until else ''}{until}, and any still in it."
+    ]
     if report.history_reached is None:
         sentences.append("There is no history to read.")
     elif report.history_reached > report.since:
         sentences.append(f"The history reaches back only to {day(report.history_reached)}.")
+    if report.unreadable:
+        sentences.append(f"Skipped as unreadable: {' '.join(report.unreadable[:200])}.")
     return " ".join([*sentences, *report.notes])
 
 
@@ -77,10 +65,12 @@ def hours(number: float) -> str:
 def totals_lines(totals: Totals) -> Iterator[tuple[str, str]]:
     lost = f"which lost {hours(totals.core_hours_lost)} core-hours"
     yield "Kills", f"{totals.kills:,} in {plural(totals.jobs_killed, 'job')}, {lost}"
-    yield "Outcomes", (
-        f"{totals.succeeded:,} succeeded, {totals.failed:,} failed, {totals.still_held:,} still held, "
-        f"{totals.removed_while_held:,} removed while held"
-    )  # fmt: skip
+    if totals.jobs_timed:
+        some = (
+            f", in the {totals.jobs_timed:,} for which that is known" if totals.jobs_timed < totals.jobs_killed else ""
+        )
+        yield "Time held", f"{hours(totals.hours_held)} hours{some}"
+    yield "Outcomes", outcomes(totals.succeeded, totals)
     yield "Raised", f"{plural(totals.raised, 'job')}, by autorelease"
     if stopped := totals.still_held + totals.removed_while_held:
         yield (
@@ -95,6 +85,18 @@ def totals_lines(totals: Totals) -> Iterator[tuple[str, str]]:
         )
     if len(totals.would_have_left) > REASONS:
         yield "", "and more, which --json lists"
+
+
+def outcomes(succeeded: int, of: Totals | Row) -> str:
+    counts = {
+        "succeeded": succeeded,
+        "failed": of.failed,
+        "still held": of.still_held,
+        "removed while held": of.removed_while_held,
+        "removed later": of.removed,
+        "not finished": of.unfinished,
+    }
+    return ", ".join(f"{jobs:,} {outcome}" for outcome, jobs in counts.items() if jobs)
 
 
 def programs_lines(rows: list[Row]) -> Iterator[str]:
@@ -128,34 +130,50 @@ def line(text: str) -> str:
 
 def row_lines(row: Row) -> Iterator[str]:
     yield screen.wrapped(f"{row.owner}  {row.program}")
-    fates = [f"{row.raised:,} raised", f"{row.finished:,} succeeded", f"{row.still_held:,} still held"]
-    fates += [
-        f"{jobs:,} {fate}" for jobs, fate in ((row.failed, "failed"), (row.removed_while_held, "removed")) if jobs
-    ]
-    first = f", from a first request of about {size(row.first_request_mb)}" if row.first_request_mb else ""
-    yield line(f"{', '.join(fates)}; {plural(row.kills, 'kill')} for {row.resource}{first}")
-    yield from need_lines(row)
-    if row.held_at_mb:
-        yield line(f"Those that stayed held need more than they had, which was up to {size(row.held_at_mb)}.")
-
-
-def need_lines(row: Row) -> Iterator[str]:
-    if row.histogram:
-        needs = f"up to {size(row.max_need_mb)}, half of them {size(row.median_need_mb)} or less"
-        others = f"; {row.not_measured:,} more not measured" if row.not_measured else ""
-        yield line(f"{plural(row.succeeded - row.not_measured, 'successful job')} needed {needs}{others}")
-        most = max(part["jobs"] for part in row.histogram)
-        for part in row.histogram:
-            yield f"    up to {size(part['up_to_mb']):>7}  {'#' * divide_up(BAR * part['jobs'], most)} {part['jobs']:,}"
+    yield line(what_happened(row))
+    yield line(what_they_need(row))
+    most = max((part["jobs"] for part in row.histogram), default=0)
+    for part in row.histogram:
+        yield f"    up to {size(part['up_to_mb']):>7}  {'#' * divide_up(BAR * part['jobs'], most)} {part['jobs']:,}"
+    if row.request_memory_mb:
         yield line(f"Next time: request_{row.resource} = {size(row.request_memory_mb)}")
-        if row.ladder_mb:
-            yield line(f"Or, to reserve {row.ladder_saves_percent}% less, with HTCondor 25.2.1 or later:")
-            yield f"    request_memory = {size(row.ladder_mb[0])}"
-            yield f"    retry_request_memory = {', '.join(map(size, row.ladder_mb[1:]))}"
-    elif row.succeeded:
-        yield line(f"{plural(row.succeeded, 'job')} succeeded, but what they need was not measured.")
-    else:
-        yield line("None has succeeded yet, so what they need is not known.")
+    if row.would_not_fit:
+        yield line(would_not_fit(row))
+    if row.ladder_mb:
+        yield line(f"Or, to reserve {row.ladder_saves_percent}% less, with HTCondor 25.2.1 or later:")
+        yield f"    request_memory = {size(row.ladder_mb[0])}"
+        yield f"    retry_request_memory = {', '.join(map(size, row.ladder_mb[1:]))}"
+
+
+def what_happened(row: Row) -> str:
+    first = f", from a first request of about {size(row.first_request_mb)}" if row.first_request_mb else ""
+    kills = f"{plural(row.kills, 'kill')} for {row.resource} in {plural(row.jobs_killed, 'job')}{first}."
+    raised = f" autorelease raised {row.raised:,}." if row.raised else ""
+    return f"{kills}{raised} Of those, {outcomes(row.finished, row)}."
+
+
+def what_they_need(row: Row) -> str:
+    held = (
+        f" Those that stayed held were killed at up to {size(row.held_at_mb)}, and need more." if row.held_at_mb else ""
+    )
+    if not row.succeeded:
+        return f"None has succeeded yet, so what they need is not known.{held}"
+    succeeded = f"In all, killed or not, {plural(row.succeeded, 'job')} succeeded"
+    if not row.histogram:
+        return f"{succeeded}, but what they need was not measured.{held}"
+    unmeasured = f" {row.not_measured:,} of them were not measured." if row.not_measured else ""
+    needs = f"Half needed {size(row.median_need_mb)} or less, and the largest {size(row.max_need_mb)}."
+    if row.median_need_mb == row.max_need_mb:
+        needs = f"None needed more than {size(row.max_need_mb)}."
+    return f"{succeeded}. {needs}{unmeasured}{held}"
+
+
+def would_not_fit(advice: Row | OverRequest) -> str:
+    largest = advice.max_need_mb or 0
+    needs = f"The largest needed {size(largest)}. " if largest > (advice.request_memory_mb or 0) else ""
+    return (
+        f"{plural(advice.would_not_fit, 'job')} would not fit in that. {needs}Retry those with {size(advice.retry_mb)}."
+    )
 
 
 def over_request_lines(over_requests: list[OverRequest]) -> Iterator[str]:
@@ -174,7 +192,12 @@ def over_request_lines(over_requests: list[OverRequest]) -> Iterator[str]:
         )
         for one in over_requests[:OVER_REQUESTS]
     ]
-    yield from screen.table([("OWNER", "JOBS", "ASKS FOR", "ENOUGH", "GB-HOURS", "PROGRAM"), *cells])
+    yield from screen.table([("OWNER", "JOBS", "ASKS FOR", "SUITS 95%", "GB-HOURS", "PROGRAM"), *cells])
+    for one in over_requests[:OVER_REQUESTS]:
+        if one.would_not_fit:
+            yield screen.wrapped(
+                f"For {one.program}, {size(one.request_memory_mb)} suits most, but {would_not_fit(one)}"
+            )
     if (more := len(over_requests) - OVER_REQUESTS) > 0:
         yield f"And {plural(more, 'other program')}."
 

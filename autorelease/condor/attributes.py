@@ -24,7 +24,7 @@ PLANNING = """
 AT_THE_HOLD = ["LastJobStatus", "JobCurrentStartDate"]  # to evaluate a site's hold expression as it was then
 RUNS = """
     ExitCode ExitBySignal ExitSignal LastJobStatus NumJobStarts LastRemoteWallClockTime RemoteWallClockTime
-    NumHoldsByReason NumVacatesByReason AutoreleaseDisk
+    NumHoldsByReason NumVacatesByReason AutoreleaseDisk AutoreleaseLog CommittedTime LastVacateTime
 """.split()
 PROGRAM = ["Arguments", "Args", "JobBatchName", "ToilJobName"]  # to tell which jobs are alike
 CLUSTER = (
@@ -33,7 +33,7 @@ CLUSTER = (
 DAGMAN = "DAG_AdUpdateTime DAG_NodesPrerun DAG_NodesPostrun DAG_NodesQueued DAG_InRecovery".split()
 EXPLAINING = """
     RemoveReason VacateReasonCode VacateReasonSubCode QDate RoutedBy RoutedJob RoutedToJobId maxMemory
-    Requirements AutoreleaseForm
+    Requirements AutoreleaseForm DAG_NodesTotal
 """.split()
 
 
@@ -47,5 +47,5 @@ def of_a_job(*resources: Resource) -> list[str]:
 
 
 OF_RUNS = [*of_a_job(*RESOURCES), *RUNS, *PROGRAM]  # what job_runs.read_runs reads
-REPORTING = [*OF_RUNS, *PLANNING, *AT_THE_HOLD]
+REPORTING = [*OF_RUNS, *PLANNING, *AT_THE_HOLD, "GlobalJobId", "RoutedToJobId"]
 EVERYTHING = [*IDENTITY, *REPORTING, *CLUSTER, *EXPLAINING]  # what is kept of a saved ad

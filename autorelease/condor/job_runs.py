@@ -7,7 +7,7 @@ from autorelease.condor.sandbox import evaluate_each, first_bug
 from autorelease.core.holds import OUT_OF_RESOURCES, find_kill
 from autorelease.core.job import COMPLETED, HELD, REMOVED, Job
 from autorelease.core.resource import DISK, MEMORY
-from autorelease.core.runs import JobRuns
+from autorelease.core.runs import JobRuns, Logged
 from autorelease.errors import Bug
 
 LONGEST_SECONDS = 10**9
@@ -40,7 +40,18 @@ def read_runs(ad: Ad, job: Job) -> JobRuns:
         stops_by_policy=but_for_the_other(ad, job, stops(ad, "StartdHeldJob") + stops(ad, "SystemPolicy")),
         native=bool(job.native_rungs or job.native_retries),
         recorded_at=integer(ad, f"{job.resource.record}.Time ?: 0") if job.record.to_mb else 0,
+        saved_s=seconds(ad, "CommittedTime ?: 0") or 0,
+        stopped_at=integer(ad, "LastVacateTime ?: 0"),
+        logged=read_logged(ad, job),
     )
+
+
+def read_logged(ad: Ad, job: Job) -> Logged | None:
+    """Only an ad that event_logs.py has made has this attribute."""
+    if not classads.is_true(ad, "isClassAd(AutoreleaseLog)"):
+        return None
+    figures = (integer(ad, f"AutoreleaseLog.{job.resource.name}.{name}") for name in Logged._fields)
+    return Logged(*(min(max(0, figure), LONGEST_SECONDS) for figure in figures))
 
 
 def seconds(ad: Ad, text: str) -> float | None:

@@ -48,6 +48,10 @@ class Queue(Protocol):
         """What a reader should know about how little can be seen."""
 
     @property
+    def gaps(self) -> list[str]:
+        """What is missing from the files that have been read."""
+
+    @property
     def left_out(self) -> dict[str, str]:
         """The jobs that a query had to pass over, and why."""
 

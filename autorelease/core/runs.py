@@ -13,6 +13,16 @@ SAMPLED_AFTER_SECONDS = 10
 WELL_SAMPLED_AFTER_SECONDS = 310
 
 
+class Logged(NamedTuple):
+    """What an event log says of a job's kills. Where there is one, nothing needs to be inferred."""
+
+    kills: int
+    first_mb: int
+    most_mb: int
+    lost_s: int
+    held_s: int  # in the holds that have ended
+
+
 class JobRuns(NamedTuple):
     job: Job
     exit_code: int | None = None
@@ -26,6 +36,9 @@ class JobRuns(NamedTuple):
     stops_by_policy: int = 0  # by a startd's or the site's policy, for any cause
     native: bool = False  # HTCondor itself retries it for this resource
     recorded_at: int = 0  # when its record was last written
+    saved_s: float = 0  # of all its runs, what a checkpoint or a normal end has kept
+    stopped_at: int = 0  # when a run was last cut short
+    logged: Logged | None = None
 
     @property
     def succeeded(self) -> bool:
@@ -74,6 +87,8 @@ def ended_in_its_last_hold(runs: JobRuns) -> bool:
 
 def kills_of(runs: JobRuns, kill: Kill | None) -> int:
     """The schedd counts stops by their source. A policy's are taken as kills only if the last one was."""
+    if runs.logged:
+        return runs.logged.kills
     job = runs.job
     by_policy = runs.stops_by_policy if kill or runs.native else 0
     counted = min(runs.stops_by_starter + by_policy, max(runs.starts, runs.stops_by_starter))  # one can count ten times
@@ -84,7 +99,30 @@ def kills_of(runs: JobRuns, kill: Kill | None) -> int:
 
 
 def seconds_lost(runs: JobRuns, kill: Kill | None) -> float:
-    """The length of its killed runs. The ad has only the total, so evictions are taken to have been as long."""
+    """The length of its killed runs, less what their checkpoints saved."""
+    if runs.logged:
+        return runs.logged.lost_s
+    return min(seconds_in_killed_runs(runs, kill), max(0, runs.all_runs_s - runs.saved_s))
+
+
+def seconds_held(runs: JobRuns, kill: Kill | None, now: int) -> int | None:
+    """How long its kills have kept it held. An ad tells that only of its last hold, and not if a person ended that."""
+    job = runs.job
+    so_far = max(0, now - job.since) if job.status == HELD and kill and job.since else None
+    if runs.logged:
+        return runs.logged.held_s + (so_far or 0)
+    return length_of_its_last_hold(runs) if kill and job.status != HELD else so_far
+
+
+def length_of_its_last_hold(runs: JobRuns) -> int | None:
+    ended_at = runs.recorded_at if runs.job.raise_recorded else 0
+    if runs.removed_while_held:
+        ended_at = runs.job.since
+    return ended_at - runs.stopped_at if 0 < runs.stopped_at <= ended_at else None
+
+
+def seconds_in_killed_runs(runs: JobRuns, kill: Kill | None) -> float:
+    """The ad has only the total of its runs, so evictions are taken to have been as long as kills."""
     kills, last_s = kills_of(runs, kill), runs.last_run_s or 0
     if runs.job.status == RUNNING:
         return runs.all_runs_s * min(1, kills / max(runs.starts - 1, 1))
@@ -100,7 +138,10 @@ def need_of(runs: JobRuns, kill: Kill | None) -> Need:
     """The one answer to what a job needs, for the report and the learner alike."""
     job = runs.job
     above_mb = max(
-        kill.base_mb if kill else 0, job.record.from_mb, job.first_by_a_snippet_mb if job.native_retries else 0
+        kill.base_mb if kill else 0,
+        job.record.from_mb,
+        job.first_by_a_snippet_mb if job.native_retries else 0,
+        runs.logged.most_mb if runs.logged else 0,
     )
     if not runs.succeeded:
         return Need(above_mb)

@@ -22,10 +22,13 @@ def test_the_numbers(running):
     assert 190 <= row.pop("median_need_mb") <= 215
     assert 390 <= row.pop("max_need_mb") <= 415
     assert row.pop("core_hours_lost") < 0.1
-    assert 30 <= row.pop("ladder_saves_percent") <= 40
+    assert 40 <= row.pop("ladder_saves_percent") <= 65
+    assert row.pop("hours_held") < 0.2
     assert row == {
         "resource": "memory",
-        **dict.fromkeys(["failed", "removed_while_held", "not_measured"], 0),
+        **dict.fromkeys(["failed", "removed_while_held", "removed", "unfinished", "not_measured", "would_not_fit"], 0),
+        "jobs_killed": 4,
+        "retry_mb": None,
         "owner": pool.users[0],
         "executable": f"{pool.home}/hog",
         "program": f"{pool.home}/hog",
@@ -37,22 +40,51 @@ def test_the_numbers(running):
         "held_at_mb": 512,
         "succeeded": 4,
         "histogram": [{"up_to_mb": 128, "jobs": 1}, {"up_to_mb": 256, "jobs": 2}, {"up_to_mb": 512, "jobs": 1}],
-        "request_memory_mb": 512,
-        "ladder_mb": [256, 512],
+        "request_memory_mb": 1024,
+        "ladder_mb": [256, 512, 1024],
     }
     assert found["history_records"] == 5
     assert found["history_reached"] == min(ad["EnteredCurrentStatus"] for ad in pool.history().values())
     text = pool.autorelease("report").stdout
-    assert "Next time: request_memory = 512 MB" in text
+    assert "Next time: request_memory = 1 GB" in text
     assert "history reaches back only to" in text
+
+
+def kills_and_outcomes(report):
+    return {job["job"]: (job["kills"], job["outcome"]) for job in report["jobs"]}
+
+
+CHECKPOINTS = """#!/usr/bin/python3
+import os, sys, time
+if not os.path.exists("saved"):
+    time.sleep(12)
+    open("saved", "w")
+    sys.exit(85)
+time.sleep(1)
+held = b"x" * (300 << 20)
+"""
+
+
+def test_what_a_checkpoint_saved_is_not_lost(running):
+    pool = running(needs_kernel=True)
+    (pool.work / "job.py").write_text(CHECKPOINTS)
+    (pool.work / "job.py").chmod(0o755)
+    saving = "checkpoint_exit_code = 85\ntransfer_checkpoint_files = saved\nshould_transfer_files = yes\n"
+    job = pool.submit_one(f"executable = job.py\nrequest_memory = 128\nlog = job.log\n{saving}")
+    ad = wait(lambda: pool.jobs("JobStatus == 5 && RemoteHost is undefined"), "the kill")[job]
+
+    for source in ([], ["--userlog", pool.work / "job.log"]):
+        totals = result(pool.autorelease("report", "--json", *source))["totals"]
+        assert totals["kills"] == 1
+        assert 3600 * totals["core_hours_lost"] <= ad["RemoteWallClockTime"] - 10
 
 
 def test_the_totals_whoever_retried_the_jobs_and_a_saved_history_gives_the_same(running):
     pool = running(needs_kernel=True)
-    rules, lines = policy(pool, SMALL), pool.hog("400:11") + "request_memory = 128\n"
+    rules, lines = policy(pool, SMALL), pool.hog("400:11") + "request_memory = 128\nlog = $(Cluster).log\n"
     not_ours = lines + "MY.WantAutorelease = false\n"
     by_agent, by_hand = pool.submit_one(lines), pool.submit_one(not_ours)
-    fails = pool.submit_one(pool.hog("200:1", "x") + "request_memory = 128\n")
+    fails = pool.submit_one(pool.hog("200:1", "x") + "request_memory = 128\nlog = fails.log\n")
     pool.submit_one(not_ours + offline("snippet", "--request", 128, *rules).stdout)
     natively = has_native(pool) and pool.submit_one(lines + "retry_request_memory = 256, 512\n")
     gone = [pool.submit_one(lines + more) for more in ("", "", "MY.AutoreleaseMaxMemory = 128\n")]
@@ -72,7 +104,10 @@ def test_the_totals_whoever_retried_the_jobs_and_a_saved_history_gives_the_same(
     runs = pool.history().values()
     lost_s = sum(ad["RemoteWallClockTime"] - (ad["JobStatus"] == 4) * ad["LastRemoteWallClockTime"] for ad in runs)
     assert totals.pop("core_hours_lost") == pytest.approx(lost_s / 3600, abs=1e-4)
+    assert (totals.pop("hours_held") < 0.2, totals.pop("jobs_timed")) == (True, 5)
     assert totals == {
+        "removed": 0,
+        "unfinished": 0,
         "kills": 2 * succeeded + 1 + 3,
         "jobs_killed": succeeded + 4,
         "raised": 2,
@@ -95,6 +130,11 @@ def test_the_totals_whoever_retried_the_jobs_and_a_saved_history_gives_the_same(
             result(offline("report", "--json", "--jobs", "--since", "2020-01-01", "--ads", "-", *rules, stdin=text))
             == live
         )
+    logged = result(offline("report", "--json", "--jobs", "--userlog", pool.work, *rules))
+    assert kills_and_outcomes(logged) == kills_and_outcomes(live)
+    assert (logged["totals"]["raised"], logged["totals"]["jobs_timed"]) == (2, len(jobs))
+    rebuilt = "".join(pool.condor("condor_history", "-long", "-userlog", log) for log in pool.work.glob("*.log"))
+    assert result(offline("report", "--json", "--ads", "-", stdin=rebuilt))["totals"]["jobs_killed"] == len(jobs)
     assert "-long:new" in offline("report", "--ads", "-", stdin=new_form, status=2).stderr
 
 

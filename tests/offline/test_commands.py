@@ -144,3 +144,21 @@ CAMPUS = {
 def test_the_steps_of_a_campus_policy(ad, phrases):
     said = prose(explain(ad, options=["--policy", ROOT / "policies/campus.toml"]))
     assert [phrase for phrase in phrases if phrase not in said] == [], said
+
+
+def test_a_dag_that_has_ended_is_told_by_its_nodes():
+    nodes = [ended(ClusterId=2, DAGManJobId=1, **LAST_KILL), ended(ClusterId=3, DAGManJobId=1, ExitCode=1)]
+    said = prose(explain(ended(JobUniverse=7, DAG_NodesTotal=2), *nodes, word="1"))
+    assert "DAG 1 of alice: 2 nodes; 1 completed, 1 failed" in said
+
+
+def test_an_owner():
+    assert "Owner alice: 2 jobs; 1 held, 1 completed" in prose(explain({}, ended(ClusterId=2), word="alice"))
+
+
+def test_the_last_hold_and_the_kills_do_not_contradict_each_other():
+    by_hand = {"LastHoldReasonCode": 1, "NumHolds": 2, "NumHoldsByReason": "[JobOutOfResources = 1]"}
+    assert "after its last kill, and for another cause" in prose(explain(ended(**by_hand)))
+    by_the_site = {"LastHoldReasonCode": 26, "Autorelease": "[Hold = 1; Retry = 1]"}
+    assert "Last hold for memory" in prose(explain(ended(**by_the_site)))
+    assert "never held" not in prose(explain(ended(JobStatus=3, RemoveReason='"memory"', **FULL, **LAST_KILL)))

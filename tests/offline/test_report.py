@@ -1,7 +1,11 @@
 """The report's figures, from saved histories."""
 
+import csv
 import json
+import re
 import resource
+import subprocess
+import sys
 import time
 
 import pytest
@@ -41,6 +45,8 @@ ADVICE = {
         [ran(51200, 3600, 29000)] * 565 + [ran(51200, 9, 0.3)] * 180 + [ran(51200, 3600, 29000, killed_at_mb=25600)],
         32000,
     ),
+    "only the small jobs have succeeded": ([ran(512, 600, 100)] * 3 + [killed(512)] * 5, 1024),
+    "one kill among many": ([ran(512, 600, 100)] * 99 + [killed(512)], 128),
     "three seconds": ([ran(1024, 3, 0.3, killed_at_mb=128)] * 3, None),
     "200 MB for 45 s": ([ran(1024, 45, 0.4, 201, killed_at_mb=128)] * 3, 256),
     "samples under the limit that killed them": ([ran(4096, 3600, 1500, killed_at_mb=2048)] * 3, 4096),
@@ -68,6 +74,7 @@ def test_the_totals(tmp_path):
     ]
     jobs = [{**job, "NumJobStarts": 1, "RemoteWallClockTime": 1800} if job["JobStatus"] == 3 else job for job in jobs]
     found = result(offline("report", "--json", *history(tmp_path, jobs), "--policy", ROOT / "policies/by-group.toml"))
+    assert (found["totals"].pop("hours_held") > 0, found["totals"].pop("jobs_timed")) == (True, 1)
     assert found["totals"] == {
         "kills": 7,
         "jobs_killed": 6,
@@ -76,6 +83,8 @@ def test_the_totals(tmp_path):
         "failed": 1,
         "still_held": 1,
         "removed_while_held": 3,
+        "removed": 0,
+        "unfinished": 0,
         "would_have_retried": 2,
         "would_have_left": [
             {"reason": "max_memory", "rule": None, "jobs": 1},
@@ -154,3 +163,95 @@ def test_a_ladder_to_paste_where_few_jobs_need_much(tmp_path):
     assert (varied["request_memory_mb"], varied["ladder_mb"], alike["ladder_mb"]) == (1408, [256, 1408], [])
     assert varied["ladder_saves_percent"] == round(100 * (1 - (256 + 0.08 * 1408) / 1408))
     assert "    request_memory = 256 MB\n    retry_request_memory = 1408 MB\n" in offline("report", *ads).stdout
+
+
+def report(*options):
+    return result(offline("report", "--json", *options))
+
+
+def test_advice_says_how_many_jobs_would_not_fit_and_what_to_retry_them_with(tmp_path):
+    ads = history(tmp_path, [ran(51200, 3600, 2000)] * 96 + [ran(51200, 3600, 46080)] * 4)
+    (one,) = report(*ads)["over_requests"]
+    assert (one["request_memory_mb"], one["would_not_fit"], one["max_need_mb"]) == (2304, 4, 46080)
+    assert "4 jobs would not fit in that. The largest needed 45 GB. Retry those with 50688 MB" in prose(
+        offline("report", *ads)
+    )
+
+    (row,) = report(*history(tmp_path, [ran(512, 600, 100)] * 99 + [killed(512)]))["rows"]
+    assert (row["would_not_fit"], row["retry_mb"], row["ladder_mb"]) == (1, 1024, [])
+
+
+def test_a_job_that_wastes_next_to_nothing_is_no_over_request(tmp_path):
+    assert report(*history(tmp_path, [ran(2048, 20, 100)]))["over_requests"] == []
+
+
+def test_jobs_of_two_schedds_are_apart_and_a_job_saved_twice_is_one(tmp_path):
+    earlier = killed(EnteredCurrentStatus=1000)
+    saves = {"a": [earlier, earlier], "b": [removed(2048), earlier], "c": [removed(2048)]}
+    for name, jobs in saves.items():
+        schedd = "two" if name == "c" else "one"
+        ads = history(tmp_path, [{**job, "GlobalJobId": f'"{schedd}#1.{proc}#1"'} for proc, job in enumerate(jobs)])
+        ads[1].rename(tmp_path / name)
+    for order in ("abc", "cba"):
+        found = report("--jobs", "--ads", *(tmp_path / name for name in order))
+        assert [(job["schedd"], job["job"], job["outcome"]) for job in found["jobs"]] == [
+            ("one", "1.0", "removed_while_held"),
+            ("two", "1.0", "removed_while_held"),
+            ("one", "1.1", "still_held"),
+        ]
+        assert (found["totals"]["kills"], found["totals"]["would_have_retried"]) == (3, 3)
+
+
+def test_a_routed_job_counts_once_and_also_where_only_its_original_is_known(tmp_path):
+    original, copy = removed(2048, Managed='"ScheddDone"'), removed(2048, RoutedFromJobId='"1.0"')
+    assert [report(*history(tmp_path, jobs))["totals"]["kills"] for jobs in ([original, copy], [original])] == [1, 1]
+
+
+RAISED = "[Version = 1; Hold = 1; Retry = 1; First = 2048; From = 2048; To = 4096; Time = 1060]"
+
+
+def test_every_job_is_in_one_outcome(tmp_path):
+    jobs = [finished(4096, True, Autorelease=RAISED, JobStatus=status) for status in (1, 2, 3, 4)]
+    ads = history(tmp_path, jobs)
+    totals = report(*ads)["totals"]
+    assert (totals["raised"], totals["succeeded"], totals["removed"], totals["unfinished"]) == (4, 1, 1, 2)
+    assert "Of those, 1 succeeded, 1 removed later, 2 not finished. In all, killed or not," in prose(
+        offline("report", *ads)
+    )
+
+
+def test_hours_held_by_group_by_week_and_until(tmp_path):
+    monday = int(time.mktime((2020, 3, 2, 12, 0, 0, 0, 0, -1)))
+    jobs = [
+        removed(2048, AcctGroup='"bio"', LastVacateTime=monday - 7200, EnteredCurrentStatus=monday),
+        finished(4096, True, Autorelease=RAISED, LastVacateTime=700, EnteredCurrentStatus=monday + 7 * 86400),
+        finished(4096, True, LastVacateTime=700, EnteredCurrentStatus=monday + 7 * 86400),  # released by hand
+    ]
+    ads = history(tmp_path, jobs)
+    found = report(*ads, "--by", "AcctGroup")
+    assert (found["totals"]["hours_held"], found["totals"]["jobs_timed"]) == (2.1, 2)
+    assert {part["name"]: part["hours_held"] for part in found["groups"]} == {"bio": 2, "": 0.1}
+    assert {part["name"]: part["kills"] for part in found["weeks"]} == {"2020-03-02": 1, "2020-03-09": 2}
+    assert report(*ads, "--until", "2020-03-05")["totals"]["kills"] == 1
+    assert re.search(r"(?m)^1 +1 +0 +\S+ +2.0 +bio$", offline("report", *ads, "--by", "AcctGroup").stdout)
+
+
+@pytest.mark.parametrize("options", [[], ["--jobs"], ["--by", "Cmd"]])
+def test_an_owners_text_is_no_formula_in_a_spreadsheet(tmp_path, options):
+    ads = history(tmp_path, *([removed(2048, Cmd=f'"{start}HYPERLINK(1,2)"')] for start in ("=", "+", "-", "@", " =")))
+    rows = list(csv.DictReader(offline("report", "--csv", *ads, *options).stdout.splitlines()))
+    assert [row["kills"] for row in rows] == ["1"] * 5
+    assert {cell[0] for row in rows for cell in row.values() if "HYPERLINK" in cell} == {"'"}
+
+
+def test_every_field_is_in_the_docs():
+    found = report("--jobs", "--ads", ROOT / "examples/history.ads")
+    objects = [found, found["totals"], *(found[name][0] for name in ("rows", "over_requests", "groups", "jobs"))]
+    page = (ROOT / "docs/report.md").read_text()
+    assert [name for fields in objects for name in fields if f"`{name}`" not in page] == []
+
+
+def test_a_pass_loads_none_of_this():
+    code = "import sys, autorelease.cli.main; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert re.findall("jinja2|pygal|report|event_logs", loaded) == []

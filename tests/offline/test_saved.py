@@ -46,14 +46,15 @@ def test_a_dump_as_people_save_it(tmp_path, text):
         ("{\n[ ClusterId = 1; ProcId = 0 ]\n}\n", "-long:new"),
         ('<?xml version="1.0"?>\n', "it is XML"),
         (TEXT.replace("\n\n", "\n"), "has two job ids"),
-        (f"[{AD},\n", "an array is not closed"),
+        ("[\n", "an array is not closed"),
         (re.sub("(?m)^HoldReason.*\n", "", TEXT), "lack HoldReasonCode"),
-        (TEXT.encode("utf-16"), "UTF-16 or compressed"),
-        (gzip.compress(TEXT.encode(), mtime=0), "UTF-16 or compressed"),
+        (TEXT.encode("utf-16"), "UTF-16"),
+        (gzip.compress(TEXT.encode(), mtime=0), "not named *.gz"),
         (TEXT[: TEXT.index("megabytes")], "broken or cut short"),
-        (f"[{AD}, {AD[:20]}", "JSON is broken or cut short"),
+        (f"[{AD}, {AD[:20]}\n{AD}\n{AD}]", "JSON is broken or cut short"),
         (re.sub(r"(\d)", r'"\1"', AD), "numbers in quotes"),
         ('MyType = "Machine"\nMemory = 5\n', "ad 1 is a Machine ad"),
+        (AD.replace("}", ', "ServerTime": 1798000000000}'), "in milliseconds"),
         ("RequestMemory = 5\n", "ad 1 has no ClusterId"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 32 else "",
@@ -62,6 +63,42 @@ def test_a_file_that_is_not_job_ads_names_the_cause(tmp_path, data, cause):
     done = dry_run(tmp_path, data, status=2)
     assert done.stdout == ""
     assert cause in done.stderr
+
+
+def test_several_files_a_folder_and_gzip_give_each_job_once(tmp_path):
+    clean, middle = by_job(dry_run(tmp_path, TEXT)), TEXT.index("\n\n", len(TEXT) // 2)
+    (tmp_path / "spool").mkdir()
+    files = [tmp_path / "spool" / name for name in ("history", "history.1.gz", "history.2")]
+    files[0].write_text(TEXT[:middle])
+    files[1].write_bytes(gzip.compress(TEXT[middle:].encode()))
+    files[2].write_text(BANNER + TEXT[:middle] + BANNER + TEXT[middle:])  # as condor_q -global writes it
+    (tmp_path / "spool/job_queue.log").write_text("107 1 CreationTimestamp 1\n")
+    for options in (files[:2], [files[0], "--ads", files[1]], files, [tmp_path / "spool"]):
+        assert by_job(offline("dry-run", "--json", "--ads", *options)) == clean
+    files[1].write_bytes(gzip.compress(TEXT.encode())[:-30])
+    assert "Compressed file ended" in offline("dry-run", "--ads", files[1], status=2).stderr
+
+
+HELD_AD = AD.replace("}", ', "HoldReasonCode": 34, "HoldReasonSubCode": 102, "RequestMemory": 2048}')
+RECORD = (
+    "ClusterId = 1\nProcId = 0\nJobStatus = 5\nHoldReasonCode = 34\nHoldReasonSubCode = 102\nRequestMemory = 2048\n"
+)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"[{HELD_AD}, {AD[:20]}",
+        f"[{HELD_AD},\n",
+        f'{RECORD}\nClusterId = 2\nCmd = "/bin/tr',
+        f"{RECORD}\nClusterId = 2\n",
+        f"{RECORD}*** Offset = 0\n{RECORD.replace('= 1', '= 2', 1)[:-2]}",
+    ],
+)
+def test_a_half_written_record_is_skipped_and_counted(tmp_path, text):
+    done = dry_run(tmp_path, text)
+    assert list(by_job(done)) == ["1.0"]
+    assert "Skipped 1 damaged or half-written record" in done.stdout
 
 
 def test_a_file_past_the_limit_is_refused(tmp_path):
@@ -75,7 +112,7 @@ def test_the_docs_show_real_output(monkeypatch):
     monkeypatch.chdir(ROOT)
     monkeypatch.setenv("TZ", "UTC")
     pages = "".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
-    shown = re.findall(r"^\$ autorelease (snippet .*|.* --ads examples/.*)\n((?:(?!```).*\n)+)", pages, re.MULTILINE)
+    shown = re.findall(r"^\$ autorelease (snippet .*|.* examples/.*)\n((?:(?!```).*\n)+)", pages, re.MULTILINE)
     assert len(shown) >= 5
     for command, output in shown:
         printed = offline(*shlex.split(command)).stdout

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from autorelease.commands.explain.cluster import explain_cluster, is_a_running_dag
+from autorelease.commands.explain.cluster import explain_cluster, is_a_dag
 from autorelease.commands.explain.explanation import Explanation
 from autorelease.commands.explain.one_job import explain_job
 from autorelease.condor import classads, jobs
@@ -67,10 +67,10 @@ def explain(queue: Queue, policy: Policy, word: Word, commands: CommandBuilder) 
     )
     reader, scope = Reader(queue, policy), resolve(Selection((word,)), queue)
     ads = find(queue, scope, word)
-    if len(ads) == 1 and not is_a_running_dag(ads[0]):
+    if len(ads) == 1 and word.cluster and not is_a_dag(ads[0]):
         explain_job(reader, scope, ads[0], explanation)
     else:
-        explain_cluster(reader, scope, word.text, ads[0], explanation)
+        explain_cluster(reader, scope, word, ads[0], explanation)
     explanation.problems += reader.problems
     return explanation
 
@@ -83,7 +83,9 @@ def find(queue: Queue, scope: Scope, word: Word) -> list[Ad]:
     if len(ads) < wanted and not any(map(was_submitted_alone, ads)):
         ads += queue.history(naming([word]), [], wanted - len(ads))
     if not ads:
-        raise NoSuchJob(f"There is no job {word.text} in the queue or the history of {queue.name}.")
+        raise NoSuchJob(
+            f"There is no job {'' if word.cluster else 'of '}{word.text} in the queue or the history of {queue.name}."
+        )
     return ads
 
 

@@ -13,7 +13,7 @@ from autorelease.core.decision import Decision
 from autorelease.core.holds import OUT_OF_RESOURCES, find_kill, host_of, low_sample_mb, suspect_hosts
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, Job
 from autorelease.core.resource import DISK
-from autorelease.core.runs import JobRuns, kills_of, peak_of
+from autorelease.core.runs import JobRuns, kills_of, peak_of, seconds_held
 from autorelease.survey import Survey
 from autorelease.units import duration, size
 
@@ -92,6 +92,9 @@ def describe_runs(explanation: Explanation, facts: Facts) -> None:
     explanation.add("Request", request_and_peak(facts))
     if kills := kills_of(runs, facts.kill):
         explanation.add("Kills", f"{kills} for {job.resource.name}, whoever retried it")
+    if runs.logged and runs.logged.kills:
+        lost, held = duration(runs.logged.lost_s), duration(seconds_held(runs, facts.kill, explanation.now) or 0)
+        explanation.add("Cost", f"{lost} of lost running time, and {held} held")
     explanation.add("Retries", retries_of(runs))
 
 
@@ -110,9 +113,12 @@ def state_of(runs: JobRuns, now: int) -> str:
 
 def kind_of_hold(facts: Facts) -> str:
     job = facts.runs.job
-    if facts.kill:
+    kills = kills_of(facts.runs, facts.kill)
+    if facts.kill or job.raise_recorded:  # a later run may have overwritten what showed that
         return f"for {job.resource.name}"
-    return "for disk" if find_kill(job._replace(resource=DISK)) else "not for memory"
+    if find_kill(job._replace(resource=DISK)):
+        return "for disk"
+    return "after its last kill, and for another cause" if kills else "not for memory"
 
 
 def request_and_peak(facts: Facts) -> str:

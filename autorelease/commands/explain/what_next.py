@@ -181,7 +181,7 @@ def about_removal(facts: Facts) -> str:
     # A removal is judged as a site's hold would be, by its words and the usage.
     as_a_hold = job._replace(code=SYSTEM_POLICY, subcode=0, message=facts.remove_reason, more_would_cure=None)
     if job.slot_mb and find_kill(as_a_hold):
-        return f"it was probably removed for using too much memory, so it was never held. {resubmit(facts)}"
+        return f"it was probably removed for using too much memory, and a removal cannot be undone. {resubmit(facts)}"
     return "nothing; its ad does not show that memory was the cause"
 
 

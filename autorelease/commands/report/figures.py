@@ -1,28 +1,27 @@
 """What memory holds cost, what the policy would have done, and what to request next time."""
 
+import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from fractions import Fraction
+from datetime import date, timedelta
 from statistics import fmean
 from typing import NamedTuple
 
-from autorelease.commands.report.job_summaries import JobSummaries, JobSummary
-from autorelease.condor.queue import Queue
+from autorelease.commands.report.advice import advise, ladder_for, percentile
+from autorelease.commands.report.job_summaries import JobSummaries, JobSummary, Query, each_job_once
 from autorelease.core.alike import size_class
 from autorelease.core.decision import RAISES, Reason
 from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY
 from autorelease.core.runs import Need
-from autorelease.core.sizing import times
-from autorelease.siblings.estimate import NEWEST, Sibling, learn, part_lost_to_a_kill
-from autorelease.units import HOUR, LARGEST_MB, divide_up, round_up
+from autorelease.core.turns import grouped
+from autorelease.units import HOUR, divide_up
 
-COVERED = 95  # percent of jobs that the suggested request would have fitted
-HEADROOM = Fraction(11, 10)
 FAR_UNDER = 0.75  # of its request, for a program to count as asking too much
-WORTH_A_LADDER = 10  # percent saved
+LEAST_GB_HOURS = 1
+POINTS_PLOTTED = 60
 FINISHED = ("succeeded", "failed", "removed", "removed_while_held")
 
 
@@ -37,9 +36,30 @@ class Totals:
     failed: int = 0
     still_held: int = 0
     removed_while_held: int = 0
+    removed: int = 0  # at any other time
+    unfinished: int = 0  # idle, running, or held for another reason
     would_have_retried: int = 0  # of those still held or removed while held
     would_have_left: list[dict[str, object]] = field(default_factory=list)  # the rest, by reason and rule
     core_hours_lost: float = 0
+    hours_held: float = 0
+    jobs_timed: int = 0  # those for which that is known
+
+
+@dataclass
+class Part:
+    """Some of the totals, for one group or one week."""
+
+    name: str
+    jobs_killed: int
+    kills: int
+    still_held: int
+    core_hours_lost: float
+    hours_held: float
+
+
+class Point(NamedTuple):
+    mb: int
+    is_a_lower_bound: bool
 
 
 @dataclass
@@ -50,13 +70,17 @@ class Row:
     executable: str
     program: str
     resource: str
+    jobs_killed: int = 0
     raised: int = 0
-    finished: int = 0  # this and the next three are of the jobs that were killed or raised
+    finished: int = 0  # this and the next five are of the jobs that were killed or raised
     failed: int = 0
     still_held: int = 0
     removed_while_held: int = 0
+    removed: int = 0
+    unfinished: int = 0
     kills: int = 0
     core_hours_lost: float = 0
+    hours_held: float = 0
     first_request_mb: int | None = None  # the smallest that proved too small
     held_at_mb: int | None = None  # the largest that has not been enough
     succeeded: int = 0  # of all its jobs, killed or not; the rest is about these
@@ -65,8 +89,11 @@ class Row:
     max_need_mb: int | None = None
     histogram: list[dict[str, int]] = field(default_factory=list)
     request_memory_mb: int | None = None  # the one size that suits nearly all; of disk, in a row for disk
+    would_not_fit: int = 0
+    retry_mb: int | None = None  # for those
     ladder_mb: list[int] = field(default_factory=list)  # a first request and its retries, where that reserves less
     ladder_saves_percent: int | None = None  # of what the one size would reserve
+    points: list[Point] = field(default_factory=list)  # an even sample of its jobs' needs, for a plot
 
 
 @dataclass
@@ -79,6 +106,8 @@ class OverRequest:
     max_need_mb: int
     request_memory_mb: int
     gb_hours: float  # that the suggested request would have freed
+    would_not_fit: int
+    retry_mb: int | None
 
 
 @dataclass
@@ -86,12 +115,16 @@ class Report:
     totals: Totals
     rows: list[Row]
     over_requests: list[OverRequest]
+    by: str
+    groups: list[Part]
+    weeks: list[Part]
     since: int
+    until: int | None
     history_records: int
-    history_reached: int | None  # `since`, unless the history ends sooner
-    unreadable: list[str]
-    notes: list[str]
-    problems: list[str]
+    history_reached: int | None = None  # `since`, unless the history ends sooner
+    unreadable: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
 
 
 class Key(NamedTuple):
@@ -111,6 +144,7 @@ class Program:
     jobs: int = 0
     troubled: list[JobSummary] = field(default_factory=list)
     needs: Counter[Need] = field(default_factory=Counter)  # of those that succeeded
+    killed_at: Counter[int] = field(default_factory=Counter)  # of the rest, the largest size that killed each
     successful_s: float = 0
     hours: dict[int, float] = field(default_factory=lambda: defaultdict(float))  # of the measured, by request
 
@@ -121,33 +155,58 @@ class Program:
         if job.outcome == "succeeded":
             self.needs[job.need] += 1
             self.successful_s += job.run_s
+        elif job.need.above_mb:
+            self.killed_at[job.need.above_mb] += 1
         if job.need.peak_mb:
             self.hours[job.request_mb] += job.run_s / HOUR
 
 
-def make_report(queue: Queue, policy: Policy, selection: str, since: int) -> tuple[Report, list[JobSummary]]:
-    """Return the report, and the jobs that were killed or raised."""
+def make_report(queries: list[Query], policy: Policy) -> tuple[Report, list[JobSummary]]:
+    """Return the report, and the jobs that were killed or raised. There is a query for each schedd."""
     programs: dict[Key, Program] = defaultdict(Program)
-    summaries, records = JobSummaries(queue, policy, selection, since), 0
-    for job in summaries:
+    sources, records = [JobSummaries(query, policy) for query in queries], 0
+    for job in each_job_once(itertools.chain(*sources)):
         programs[Key(job.owner, job.program, job.resource.name, job.size_class_mb)].add(job)
         if job.outcome in FINISHED and job.resource == MEMORY:
             records += 1
     join_lost_firsts(programs)
     troubled = [job for program in programs.values() for job in program.troubled]
-    history = summaries.history
+    groups = parts_of(troubled, lambda job: job.group)
     report = Report(
         totals=totals_of(troubled),
         rows=rows_of(programs, policy),
         over_requests=over_requests_of(programs),
-        since=since,
+        by=queries[0].by,
+        groups=sorted(groups, key=lambda part: (-part.core_hours_lost, -part.kills)),
+        weeks=parts_of(troubled, monday_of),
+        since=queries[0].since,
+        until=queries[0].until,
         history_records=records,
-        history_reached=None if history.begins is None else max(since, history.begins),
-        unreadable=sorted([*summaries.unreadable, *queue.left_out]),
-        notes=[history.limit] if history.limit else [],
-        problems=summaries.problems,
     )
-    return report, sorted(troubled, key=lambda job: tuple(map(int, job.job.split("."))))
+    for source in sources:
+        add_what_was_read(report, source)
+    return report, sorted(troubled, key=lambda job: (*map(int, job.job.split(".")), job.global_id))
+
+
+def add_what_was_read(report: Report, source: JobSummaries) -> None:
+    if source.history.begins is not None:
+        report.history_reached = max(report.since, source.history.begins, report.history_reached or 0)
+    report.unreadable += sorted([*source.unreadable, *source.queue.left_out])
+    report.notes += [note for note in (source.history.limit, *source.queue.gaps) if note not in ("", *report.notes)]
+    report.problems += source.problems
+
+
+def parts_of(troubled: list[JobSummary], name_of: Callable[[JobSummary], str]) -> list[Part]:
+    totals = {name: totals_of(jobs) for name, jobs in grouped(troubled, name_of).items()}
+    return [
+        Part(name, one.jobs_killed, one.kills, one.still_held, one.core_hours_lost, one.hours_held)
+        for name, one in sorted(totals.items())
+    ]
+
+
+def monday_of(job: JobSummary) -> str:
+    day = date.fromtimestamp(min(max(job.since, 0), 2**35))
+    return (day - timedelta(day.weekday())).isoformat()
 
 
 def join_lost_firsts(programs: dict[Key, Program]) -> None:
@@ -163,7 +222,8 @@ def join_lost_firsts(programs: dict[Key, Program]) -> None:
 
 
 def totals_of(troubled: list[JobSummary]) -> Totals:
-    outcomes = Counter(outcome for _, outcome in {(job.job, job.outcome) for job in troubled})
+    held_last = sorted(troubled, key=lambda job: job.would_be is not None)  # of a job's two summaries, that one counts
+    outcomes = Counter({job.key: job.outcome for job in held_last}.values())
     would_be = Counter(job.would_be for job in troubled if job.would_be)
     return Totals(
         kills=sum(job.kills for job in troubled),
@@ -173,6 +233,10 @@ def totals_of(troubled: list[JobSummary]) -> Totals:
         failed=outcomes["failed"],
         still_held=outcomes["still_held"],
         removed_while_held=outcomes["removed_while_held"],
+        removed=outcomes["removed"],
+        unfinished=outcomes["idle"] + outcomes["running"] + outcomes["held_for_another_reason"],
+        hours_held=round(sum(job.held_s or 0 for job in troubled) / HOUR, 4),
+        jobs_timed=count_jobs(troubled, lambda job: job.held_s is not None),
         would_have_retried=sum(jobs for (reason, _), jobs in would_be.items() if reason in RAISES),
         would_have_left=left_by_reason(would_be),
         core_hours_lost=round(math.fsum(job.cores * job.lost_s for job in troubled) / HOUR, 4),
@@ -187,7 +251,7 @@ def left_by_reason(would_be: Counter[tuple[Reason, str | None]]) -> list[dict[st
 
 def count_jobs(summaries: list[JobSummary], counts: Callable[[JobSummary], bool]) -> int:
     """A job has a summary for each resource, and counts once."""
-    return len({summary.job for summary in summaries if counts(summary)})
+    return len({summary.key for summary in summaries if counts(summary)})
 
 
 def rows_of(programs: dict[Key, Program], policy: Policy) -> list[Row]:
@@ -202,73 +266,35 @@ def rows_of(programs: dict[Key, Program], policy: Policy) -> list[Row]:
 
 def row_of(row: Row, program: Program, cap_mb: int) -> Row:
     totals = totals_of(program.troubled)
-    row.raised, row.kills, row.core_hours_lost = totals.raised, totals.kills, totals.core_hours_lost
-    row.finished, row.failed = totals.succeeded, totals.failed
-    row.still_held, row.removed_while_held = totals.still_held, totals.removed_while_held
+    row.jobs_killed, row.kills, row.raised = totals.jobs_killed, totals.kills, totals.raised
+    row.core_hours_lost, row.hours_held = totals.core_hours_lost, totals.hours_held
+    row.finished, row.failed, row.unfinished = totals.succeeded, totals.failed, totals.unfinished
+    row.still_held, row.removed_while_held, row.removed = totals.still_held, totals.removed_while_held, totals.removed
     row.first_request_mb = min((job.first_mb for job in program.troubled if job.first_mb), default=None)
     row.held_at_mb = max((job.limit_mb for job in program.troubled if job.would_be), default=0) or None
-    known, row.request_memory_mb = known_needs(program.needs)
-    row.succeeded, row.not_measured = program.needs.total(), program.needs.total() - known.total()
-    if known:
-        row.median_need_mb, row.max_need_mb, row.histogram = percentile(known, 50), max(known), histogram_of(known)
-    if row.resource == MEMORY.name and row.request_memory_mb:
-        row.ladder_mb, row.ladder_saves_percent = ladder_for(program, known, row.request_memory_mb, cap_mb)
+    add_advice(row, program, cap_mb)
     return row
+
+
+def add_advice(row: Row, program: Program, cap_mb: int) -> None:
+    advice = advise(program.needs, program.killed_at)
+    known = advice.measured
+    row.request_memory_mb, row.would_not_fit, row.retry_mb = advice.request_mb, advice.would_not_fit, advice.retry_mb
+    row.succeeded, row.not_measured = program.needs.total(), program.needs.total() - known.total()
+    points = [Point(mb, False) for mb in known.elements()] + [Point(mb, True) for mb in program.killed_at.elements()]
+    row.points = sorted(points, reverse=True)[:: divide_up(len(points), POINTS_PLOTTED) or 1][::-1]
+    if not known:
+        return
+    row.median_need_mb, row.max_need_mb, row.histogram = percentile(known, 50), max(known), histogram_of(known)
+    if row.resource == MEMORY.name:
+        killed_runs = [job.lost_s / job.kills for job in program.troubled if job.kills]
+        run_s, killed_run_s = program.successful_s / row.succeeded, fmean(killed_runs) if killed_runs else None
+        row.ladder_mb, row.ladder_saves_percent = ladder_for(advice, program.needs, run_s, killed_run_s, cap_mb)
 
 
 def histogram_of(known: Counter[int]) -> list[dict[str, int]]:
     bins = Counter(map(size_class, known.elements()))
     return [{"up_to_mb": mb, "jobs": bins[mb]} for mb in sorted(bins)]
-
-
-def ladder_for(program: Program, known: Counter[int], one_size_mb: int, cap_mb: int) -> tuple[list[int], int | None]:
-    """The learner's ladder, if it would have reserved clearly less for these jobs, killed runs and all."""
-    siblings = sample_as_siblings(program)
-    rungs = learn(siblings, [], min(known), max(cap_mb, *known)).ladder()
-    part_lost = part_lost_to_a_kill(siblings)
-    reserved = 0.0
-    for mb, jobs in known.items():
-        tried = [rung for rung in rungs if rung < mb]
-        reserved += jobs * (part_lost * sum(tried) + min(rungs[len(tried) :], default=mb))
-    percent = round(100 * (1 - reserved / (one_size_mb * known.total())))
-    return (rungs, percent) if len(rungs) > 1 and percent >= WORTH_A_LADDER else ([], None)
-
-
-def sample_as_siblings(program: Program) -> list[Sibling]:
-    """The learner takes only so many jobs, so it gets an even sample. Runs that say nothing are left out."""
-    run_s = program.successful_s / program.needs.total()
-    killed_runs = [job.lost_s / job.kills for job in program.troubled if job.kills]
-    killed_run_s = fmean(killed_runs) if killed_runs else None
-    needs = [need for need in sorted(program.needs.elements()) if need.peak_mb or need.above_mb]
-    return [Sibling(need, run_s, killed_run_s) for need in needs[:: divide_up(len(needs), NEWEST)]]
-
-
-def known_needs(needs: Counter[Need]) -> tuple[Counter[int], int | None]:
-    """How many successful jobs needed each size, and the request that suits nearly all of them.
-
-    A run that was not measured says only that its slot was enough, which any large slot is. So its slot counts only
-    where a kill shows that the job needs more than the samples say.
-    """
-    known, requests = Counter[int](), Counter[int]()
-    unmeasured = Counter({need: jobs for need, jobs in needs.items() if not need.peak_mb})
-    for need, jobs in (needs - unmeasured).items():
-        known[need.peak_mb] += jobs
-        requests[round_up(times(need.peak_mb, HEADROOM))] += jobs
-    by_the_samples_mb = percentile(requests, COVERED) if requests else LARGEST_MB
-    for need, jobs in unmeasured.items():
-        if need.above_mb and (need.was_sampled or need.above_mb >= by_the_samples_mb):
-            known[need.fits_mb] += jobs
-            requests[need.fits_mb] += jobs
-    return known, percentile(requests, COVERED) if requests else None
-
-
-def percentile(jobs_by_size: Counter[int], percent: int) -> int:
-    """The smallest size that covers this share of the jobs."""
-    wanted = divide_up(jobs_by_size.total() * percent, 100)
-    for mb in sorted(jobs_by_size):
-        if (wanted := wanted - jobs_by_size[mb]) <= 0:
-            return mb
-    raise ValueError("there are no jobs")
 
 
 def over_requests_of(programs: dict[Key, Program]) -> list[OverRequest]:
@@ -277,13 +303,22 @@ def over_requests_of(programs: dict[Key, Program]) -> list[OverRequest]:
 
 
 def over_request(key: Key, program: Program) -> OverRequest | None:
-    known, enough_mb = known_needs(program.needs)
-    if enough_mb is None or any(job.kills for job in program.troubled):
+    advice = advise(program.needs, program.killed_at)
+    if advice.request_mb is None or any(job.kills for job in program.troubled):
         return None
     request_mb = max(program.hours, key=lambda mb: (program.hours[mb], mb), default=0)
-    if enough_mb > FAR_UNDER * request_mb:
+    gb_hours = math.fsum(max(0, mb - advice.request_mb) / 1024 * hours for mb, hours in program.hours.items())
+    if advice.request_mb > FAR_UNDER * request_mb or gb_hours < LEAST_GB_HOURS:
         return None
-    gb_hours = math.fsum(max(0, mb - enough_mb) / 1024 * hours for mb, hours in program.hours.items())
     return OverRequest(
-        key.owner, program.executable, key.program, known.total(), request_mb, max(known), enough_mb, round(gb_hours, 2)
+        key.owner,
+        program.executable,
+        key.program,
+        jobs=advice.measured.total(),
+        request_mb=request_mb,
+        max_need_mb=max(advice.measured),
+        request_memory_mb=advice.request_mb,
+        gb_hours=round(gb_hours, 2),
+        would_not_fit=advice.would_not_fit,
+        retry_mb=advice.retry_mb,
     )

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from autorelease.condor import classads, job_runs, jobs
@@ -10,9 +10,11 @@ from autorelease.condor.ad_probe import AdProbe, PoolState
 from autorelease.condor.attributes import HOLD, REPORTING
 from autorelease.condor.classads import Ad
 from autorelease.condor.constraints import IS_FINISHED, all_of, any_of, maybe_killed
+from autorelease.condor.files.saved_queue import SavedQueue
 from autorelease.condor.queue import History, Queue
 from autorelease.condor.sandbox import Skip, evaluate_each, first_bug
 from autorelease.condor.slots import Slots
+from autorelease.core.alike import size_class
 from autorelease.core.decision import Reason
 from autorelease.core.holds import Kill
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, Job
@@ -28,6 +30,7 @@ from autorelease.core.runs import (
     last_kill,
     need_of,
     peak_of,
+    seconds_held,
     seconds_lost,
 )
 from autorelease.errors import CondorError
@@ -37,7 +40,9 @@ class JobSummary(NamedTuple):
     """One job, for one resource. The fields after `need` are 0 unless it was killed or raised."""
 
     job: str
+    global_id: str  # which has the schedd's name; empty in some saved ads
     owner: str
+    group: str  # its value of the attribute that the report is by
     executable: str
     program: str
     size_class_mb: int  # of its first request
@@ -47,24 +52,46 @@ class JobSummary(NamedTuple):
     request_mb: int
     run_s: float
     need: Need
+    routed_from: str = ""  # the id of the job that this is a router's copy of
+    may_be_routed: bool = False
     kills: int = 0
     raised: bool = False
     first_mb: int = 0  # 0 where the ad no longer says
     limit_mb: int = 0  # in its last kill
     peak_mb: int = 0
     lost_s: float = 0  # in killed runs
+    held_s: int | None = None  # after them; None where that is not known
     cores: float = 0
     recorded_at: int = 0
     would_be: tuple[Reason, str | None] | None = None  # the planner's reason and rule, if it ended in a hold for this
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.global_id, self.owner, self.job
+
+
+class Query(NamedTuple):
+    """Which jobs a report is of. A job's time is when it entered its present status."""
+
+    queue: Queue
+    selection: str = "true"
+    since: int = 0
+    until: int | None = None
+    by: str = "Owner"
 
 
 class JobSummaries:
     """Iterates over the selected jobs, and keeps count of what could not be read."""
 
-    def __init__(self, queue: Queue, policy: Policy, selection: str, since: int) -> None:
-        self.queue, self.policy, self.since = queue, policy, since
-        self.selection = all_of(f"!({IS_FINISHED}) || EnteredCurrentStatus >= {since}", selection)
-        self.names = [*REPORTING, *classads.NAME.findall(" ".join([selection, *(rule.match for rule in policy.rules)]))]
+    def __init__(self, query: Query, policy: Policy) -> None:
+        self.queue, self.policy, self.since, self.by = query.queue, policy, query.since, query.by
+        in_time = f"!({IS_FINISHED}) || EnteredCurrentStatus >= {query.since}"
+        self.selection = all_of(
+            in_time, f"EnteredCurrentStatus < {query.until}" if query.until else "", query.selection
+        )
+        self.now = min(self.queue.now, query.until or self.queue.now)
+        texts = [query.selection, query.by, *(rule.match for rule in policy.rules)]
+        self.names = [*REPORTING, *classads.NAME.findall(" ".join(texts))]
         # Today's slots and settings say little about last month, and a saved history has neither.
         self.pool = PoolState(Site(), Slots(lambda *_: []), int(time.time()))
         self.history = History(iter(()), None)
@@ -72,21 +99,22 @@ class JobSummaries:
         self.problems: list[str] = []
 
     def __iter__(self) -> Iterator[JobSummary]:
-        self.queue.count("false")  # a schedd that is down is an error; one that keeps its history to itself is not
         try:
             yield from self.queued_and_finished()
         except CondorError as error:
             self.problems.append(f"The report is incomplete. {error}")
 
     def queued_and_finished(self) -> Iterator[JobSummary]:
-        counted = "(NumHoldsByReason ?: NumVacatesByReason ?: Autorelease ?: AutoreleaseDisk) isnt undefined"
+        signs = "NumHoldsByReason ?: NumVacatesByReason ?: Autorelease ?: AutoreleaseDisk ?: AutoreleaseLog"
+        counted = f"({signs}) isnt undefined"
         queued = all_of(any_of(IS_FINISHED, maybe_killed(self.policy), counted), self.selection)
         seen = set()  # a job may leave the queue between the two readings
-        for summary in self.summaries_in(self.queue.pages(queued, self.names, self.queue.count(queued).total())):
-            seen.add(summary.job)
+        total = 0 if isinstance(self.queue, SavedQueue) else self.queue.count(queued).total()  # a file needs none
+        for summary in self.summaries_in(self.queue.pages(queued, self.names, total)):
+            seen.add(hash(summary.key))
             yield summary
         self.history = self.queue.history_since(self.since, self.selection, self.names)
-        yield from (summary for summary in self.summaries_in(self.history.pages) if summary.job not in seen)
+        yield from (summary for summary in self.summaries_in(self.history.pages) if hash(summary.key) not in seen)
 
     def summaries_in(self, pages: Iterator[list[Ad]]) -> Iterator[JobSummary]:
         for page in pages:
@@ -110,21 +138,25 @@ class JobSummaries:
             kill, would_be = self.when_it_was_held(probe, runs)
         summary = JobSummary(
             job=job.id,
+            global_id=classads.string(probe.ad, 'GlobalJobId ?: ""'),
             owner=job.owner,
+            group=classads.string(probe.ad, f'string({self.by} ?: "")'),
             executable=job.executable,
             program=job.program,
-            size_class_mb=job.size_class_mb,
+            size_class_mb=size_class_of(runs),
             resource=job.resource,
             outcome=outcome_of(runs, kill),
             since=job.since,
             request_mb=job.provisioned_mb if job.request_moves and job.status != IDLE else job.request_mb,
             run_s=runs.last_run_s or 0,
             need=need_of(runs, kill),
+            routed_from=classads.string(probe.ad, 'RoutedFromJobId ?: ""'),
+            may_be_routed=classads.is_true(probe.ad, "(RoutedToJobId ?: Managed) isnt undefined"),
             kills=kills_of(runs, kill),
-            raised=bool(job.record.to_mb or job.native_retries),
+            raised=bool(job.record.to_mb or job.retries),
             would_be=would_be,
         )
-        return with_its_kills(summary, runs, kill) if summary.kills or summary.raised else summary
+        return with_its_kills(summary, runs, kill, self.now) if summary.kills or summary.raised else summary
 
     def when_it_was_held(self, probe: AdProbe, runs: JobRuns) -> tuple[Kill | None, tuple[Reason, str | None] | None]:
         """What a pass would have made of the job's last hold while that was fresh."""
@@ -132,22 +164,28 @@ class JobSummaries:
         if runs.job.status == REMOVED:
             held = {"JobStatus": HELD, **{name: classads.lookup(probe.ad, f"Last{name}") for name in HOLD}}
         with classads.overriding(probe.ad, {name: new for name, new in held.items() if new is not None}):
-            job = probe.job()
+            job = probe.job()._replace(has_shadow=False)
             with classads.overriding(probe.ad, {"EnteredCurrentStatus": self.pool.now}):
                 decision = decide([(job, probe)], Context(self.policy, self.pool.site, job.since))
         return (decision.kill, (decision.reason, decision.rule.name)) if decision else (None, None)
 
 
-def with_its_kills(summary: JobSummary, runs: JobRuns, kill: Kill | None) -> JobSummary:
+def with_its_kills(summary: JobSummary, runs: JobRuns, kill: Kill | None, now: int) -> JobSummary:
     limit_mb = kill.limit_mb if kill else runs.job.record.from_mb
+    first_mb = runs.logged.first_mb if runs.logged else runs.job.first_by_a_snippet_mb or runs.job.record.first_mb
     return summary._replace(
-        first_mb=runs.job.first_by_a_snippet_mb or runs.job.record.first_mb or (limit_mb if summary.kills == 1 else 0),
+        first_mb=first_mb or (limit_mb if summary.kills == 1 else 0),
+        held_s=seconds_held(runs, kill, now),
         limit_mb=limit_mb,
         peak_mb=peak_of(runs, kill),
         lost_s=seconds_lost(runs, kill),
         cores=runs.cores,
         recorded_at=runs.recorded_at,
     )
+
+
+def size_class_of(runs: JobRuns) -> int:
+    return size_class(runs.logged.first_mb) if runs.logged and runs.logged.kills else runs.job.size_class_mb
 
 
 def outcome_of(runs: JobRuns, kill: Kill | None) -> str:
@@ -159,3 +197,16 @@ def outcome_of(runs: JobRuns, kill: Kill | None) -> str:
     if status == HELD:
         return "still_held" if kill else "held_for_another_reason"
     return "idle" if status == IDLE else "running"
+
+
+def each_job_once(summaries: Iterable[JobSummary]) -> Iterator[JobSummary]:
+    """A job router runs a copy of a job, and mirrors it in the original. Where both are known, the copy counts."""
+    originals, copied = [], set()
+    for summary in summaries:
+        if summary.routed_from:
+            copied.add((summary.owner, summary.routed_from))
+        if summary.may_be_routed:
+            originals.append(summary)
+        else:
+            yield summary
+    yield from (summary for summary in originals if (summary.owner, summary.job) not in copied)

@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterator
 
 from autorelease.condor.classads import Ad
-from autorelease.condor.files.ad_files import CHUNK, Attributes, from_lines, literal, long_ads, projected
+from autorelease.condor.files.ad_files import CHUNK, Attributes, Damaged, from_lines, literal, long_ads, projected
 
 ROTATED = re.compile(r"\.\d{8}T\d{6}")
 
@@ -32,22 +32,25 @@ def tail_of(path: str) -> bytes:
         return file.read()
 
 
-def records_in(path: str) -> Iterator[Attributes]:
+def records_in(path: str) -> Iterator[Attributes | Damaged]:
     with contextlib.suppress(FileNotFoundError), open(path, errors="replace", newline="\n", encoding="utf-8") as file:
-        yield from long_ads(iter(lambda: file.read(CHUNK), ""), strict=False)
+        yield from long_ads(iter(lambda: file.read(CHUNK), ""))
 
 
 def begins(files: list[str]) -> int | None:
     """When the oldest record's job left the queue."""
-    times = (literal(record, "enteredcurrentstatus") for path in files for record in records_in(path))
+    records = (record for path in files for record in records_in(path) if not isinstance(record, Damaged))
+    times = (literal(record, "enteredcurrentstatus") for record in records)
     return next((time for time in times if time > 0), None)
 
 
-def ads_since(files: list[str], names: list[str], since: int, left_out: dict[str, str]) -> Iterator[Ad]:
+def ads_since(files: list[str], names: list[str], since: int, damaged: list[str]) -> Iterator[Ad]:
     wanted = [name.lower() for name in names]
     for record in itertools.chain.from_iterable(records_in(path) for path in files if os.path.getmtime(path) >= since):
-        if literal(record, "enteredcurrentstatus") >= since:
+        if isinstance(record, Damaged):
+            damaged.append(record.why)
+        elif literal(record, "enteredcurrentstatus") >= since:
             try:
                 yield from_lines(projected(record, wanted))
-            except ValueError:
-                left_out[f"{literal(record, 'clusterid')}.{literal(record, 'procid')}"] = "its record does not parse"
+            except ValueError as error:
+                damaged.append(str(error))

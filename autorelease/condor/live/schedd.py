@@ -14,6 +14,7 @@ from autorelease.condor.access import Access, Superusers, owner_of
 from autorelease.condor.classads import Ad
 from autorelease.condor.constraints import all_of, belonging_to, quoted, share_of_jobs
 from autorelease.condor.files import history_files
+from autorelease.condor.files.ad_files import about_the_damaged
 from autorelease.condor.live import bindings
 from autorelease.condor.live.connection import Connection, Doing
 from autorelease.condor.live.settings import Settings, read_site, read_superusers, user_map_settings
@@ -39,6 +40,7 @@ class Schedd:
         self.now = int(time.time())
         self.caveats: list[str] = []
         self.left_out: dict[str, str] = {}
+        self.damaged: list[str] = []
         self.saved_from: str | None = None
 
     @property
@@ -48,6 +50,10 @@ class Schedd:
     @property
     def title(self) -> str:
         return f"Schedd {self.name}"
+
+    @property
+    def gaps(self) -> list[str]:
+        return about_the_damaged(self.damaged)
 
     def settings(self, read: Callable[[Settings], T]) -> T:
         return self.ask(lambda _: read(Settings(self.condor.RemoteParam(self.connection.location))))
@@ -170,7 +176,7 @@ class Schedd:
         path = self.settings(lambda settings: settings.text("HISTORY"))
         if files := history_files.files_of(path, classads.source(newest[0], "GlobalJobId")):
             return History(
-                in_pages(history_files.ads_since(files, names, since, self.left_out)), history_files.begins(files)
+                in_pages(history_files.ads_since(files, names, since, self.damaged)), history_files.begins(files)
             )
         ads = self.history(all_of(f"EnteredCurrentStatus >= {since}", constraint), names, MOST_REMOTE_RECORDS)
         if len(ads) < MOST_REMOTE_RECORDS and self.history(f"EnteredCurrentStatus < {since}", ["ClusterId"], 1):
