@@ -251,7 +251,7 @@ def events_in(path: str) -> Iterator[Event | Damaged]:
 
 
 def copy_events(text: IO[str], plain: IO[str]) -> int:
-    """Copy a log without empty lines, spaces at the ends of lines, or the NULs that NFS leaves. Return its number of events."""
+    """Copy a log without empty lines, trailing spaces, or the NULs that NFS leaves. Return its number of events."""
     headings = ends = 0
     for line in filter(None, (line.replace("\0", "").rstrip() for line in text)):
         if line[0] != "\t" and (HEADING.match(line.lstrip()) or line.lstrip() == "..."):
