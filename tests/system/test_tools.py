@@ -71,14 +71,14 @@ def assert_done_once(pool, *tasks):
 RULE = """
 rule {0}:
   output: "{0}.out"
-  resources: request_memory="384MB"
-  shell: "exec python task.py {{output}}"
+  resources: request_memory="384MB", environment="XDG_CACHE_HOME={1};PATH=/usr/bin"
+  shell: "exec python3 task.py {{output}}"
 """
 
 
 def test_snakemake(watched, install):
     tools = install("snakemake==9.27.*", "snakemake-executor-plugin-htcondor==0.3.0")
-    (watched.work / "Snakefile").write_text("".join(map(RULE.format, ("align", "sort"))))
+    (watched.work / "Snakefile").write_text("".join(RULE.format(rule, watched.work) for rule in ("align", "sort")))
 
     run_tool(watched, tools, "snakemake --executor htcondor --jobs 2 --seconds-between-status-checks 2 align sort")
 
@@ -113,11 +113,13 @@ def test_law(watched, install):
     if not has_native(pool):
         cannot("the recipe needs HTCondor 25.2.1")
     recipe = textwrap.indent(block_in("tools.md", "law", "python"), " " * 8)
-    command = f"PYTHONPATH={pool.work} law run flow.Work --local-scheduler --poll-interval 2s --retries 1"
+    (pool.work / "law.cfg").write_text("[luigi_core]\nlocal_scheduler: True\n")
+    settings = f"PYTHONPATH={pool.work} LAW_CONFIG_FILE={pool.work}/law.cfg"
+    command = f"{settings} law run flow.Work --poll-interval 2s --retries 1"
 
     (pool.work / "flow.py").write_text(LAW.format(work=pool.work, lines=recipe.splitlines()[0]))
     run_tool(pool, tools, f"! {command}")
-    left = wait(lambda: pool.jobs("JobStatus == 5"), "law's held jobs")
+    left = wait(lambda: pool.jobs("JobStatus == 5"), "law's held jobs", 10)
     assert reasons(pool.autorelease("dry-run", "--json")) == dict.fromkeys(left, "other_manager")
     assert "a release would run the task twice" in prose(pool.autorelease("explain", min(left)))
 
