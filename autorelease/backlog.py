@@ -4,8 +4,8 @@ Holds that are too old, and jobs that were given up on a while ago, are "dormant
 thousand times, and a pass would decide about them what the last one did.
 """
 
+import sys
 from collections import Counter
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from autorelease.condor import classads
@@ -13,14 +13,15 @@ from autorelease.condor.constraints import all_of, any_of, held_before, was_give
 from autorelease.condor.queue import Queue
 from autorelease.core.decision import NEEDS_A_PERSON, Outcome, Reason
 from autorelease.core.holds import OUT_OF_RESOURCES, STARTD
-from autorelease.core.job import HELD, Job
 from autorelease.core.notices import PAUSE_AFTER
 from autorelease.core.policy import Policy
 from autorelease.core.resource import MEMORY, Resource
 from autorelease.core.turns import in_turns
+from autorelease.units import divide_up
 
-# No owner's expression is evaluated for this, so it needs no sandbox.
-PLACE_IN_LINE = 'join("\\n", ClusterId, ProcId, unparse(EnteredCurrentStatus), unparse(Owner))'
+NAMES = ["ClusterId", "ProcId", "EnteredCurrentStatus", "Owner"]
+AS_TEXT = f'join("\\n", {", ".join(f"unparse({name})" for name in NAMES)})'  # which evaluates none, so needs no sandbox
+IDS_TO_A_PAGE = 12  # times as many as whole jobs
 
 
 class Dormant(NamedTuple):
@@ -89,12 +90,11 @@ def by_cause(queue: Queue, resource: Resource, which: str) -> dict[str, int]:
     return {**counts, "": max(0, left)}  # release 0.2.0 did not note the reason
 
 
-def in_line(queue: Queue, held: str, total: int) -> Iterator[Job]:
+def in_line(queue: Queue, held: str, at_most: int) -> list[tuple[int, int]]:
     """The ids of these jobs: every owner's longest-held, then every owner's second, and so on."""
     places = []
-    for page in queue.pages(held, ["ClusterId", "ProcId", "EnteredCurrentStatus", "Owner"], total // 3):
-        for ad in page:
-            cluster, proc, since, owner = classads.raw_string(ad, PLACE_IN_LINE).split("\n", 3)
-            places.append((int(since) if since.isdigit() else 0, int(cluster), int(proc), owner))
-    for _, cluster_id, proc_id, owner in in_turns(sorted(places), lambda place: place[3]):
-        yield Job(cluster_id, proc_id, owner, HELD)
+    for page in queue.pages(held, NAMES, divide_up(at_most, IDS_TO_A_PAGE)):
+        while page:
+            cluster, proc, since, owner = classads.raw_string(page.pop(), AS_TEXT).split("\n", 3)
+            places.append((int(since) if since.isdigit() else 0, int(cluster), int(proc), sys.intern(owner)))
+    return [place[1:3] for place in in_turns(sorted(places), lambda place: place[3])]

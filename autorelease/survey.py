@@ -24,7 +24,7 @@ from autorelease.condor.constraints import (
     with_ids,
 )
 from autorelease.condor.jobs import read_job
-from autorelease.condor.queue import PAGE, in_pages
+from autorelease.condor.queue import PAGE
 from autorelease.condor.reader import AWAITS_OTHER_POOLS, Examined, Progress, Reader
 from autorelease.condor.selection import Scope
 from autorelease.core.change_checks import size_by_hand
@@ -108,27 +108,27 @@ class Survey:
         queue, policy = self.reader.queue, self.reader.policy
         dormant = backlog.dormant_jobs(policy, queue.now, queue.access.is_superuser)
         fresh = all_of(held, f"!({dormant.either})")
-        fresh_total = queue.count(all_of(fresh, self.scope.constraint)).total()
-        if self.may_count and fresh_total > max(PAGE, policy.max_releases):
-            decisions = self.decide_first_in_line(fresh, fresh_total)
+        if self.may_count and total > policy.max_releases:
+            line = backlog.in_line(queue, all_of(fresh, self.scope.constraint), total)
+            total -= len(line)
+            decisions = self.decide_first_in_line(line)
         else:
-            decisions = self.decide_about(fresh, fresh_total, is_exact=True)
-        if fresh_total < total:
+            decisions = self.decide_about(fresh)
+            total -= len(decisions)
+        if total > 0:
             decisions += self.decide_dormant(held, dormant)
         return within_max_releases(decisions, policy.max_releases)
 
-    def decide_first_in_line(self, held: str, total: int) -> list[Decision]:
+    def decide_first_in_line(self, line: list[tuple[int, int]]) -> list[Decision]:
         """Read only until there are as many raises as a pass may make."""
         decisions, stop_at = list[Decision](), (time.monotonic() + self.until) / 2
-        for some in in_pages(backlog.in_line(self.reader.queue, all_of(held, self.scope.constraint), total)):
+        while line and time.monotonic() < stop_at:
+            some, line = [Job(cluster, proc, "", HELD) for cluster, proc in line[:PAGE]], line[PAGE:]
             decisions += self.decide_about(with_ids(some), len(some))
-            total = max(0, total - len(some))
             if sum(1 for decision in decisions if decision.new_mb) >= self.reader.policy.max_releases:
-                self.plan.counted[Outcome(MEMORY, Reason.MAX_RELEASES)] += total
-                break
-            if time.monotonic() > stop_at:
-                self.plan.unread += total
-                break
+                self.plan.counted[Outcome(MEMORY, Reason.MAX_RELEASES)] += len(line)
+                return decisions
+        self.plan.unread += len(line)
         return decisions
 
     def decide_dormant(self, held: str, dormant: backlog.Dormant) -> list[Decision]:
@@ -143,7 +143,7 @@ class Survey:
         if parts > 1 and not self.finds_any(self.reader, all_of(given_up, any_share(parts)), self.needs_a_change):
             self.plan.counted += counted
             return []
-        return self.decide_about(given_up, counted.total(), is_exact=True)
+        return self.decide_about(given_up, counted.total())
 
     def decide_with_other_pools(self) -> list[Decision]:
         """Take out of the plan the jobs that awaited other pools' slots, and decide about them anew."""
@@ -158,10 +158,10 @@ class Survey:
         released = sum(1 for decision in plan.decisions if decision.new_mb)
         return within_max_releases(decisions, max(0, reader.policy.max_releases - released))
 
-    def decide_about(self, which: str, at_most: int | None = None, is_exact: bool = False) -> list[Decision]:
+    def decide_about(self, which: str, at_most: int | None = None) -> list[Decision]:
         """`at_most` is a bound on the number of these jobs, which spares counting them if it is small."""
         reader, constraint = self.reader, all_of(which, self.scope.constraint)
-        if at_most is None or (at_most > PAGE and not is_exact):
+        if at_most is None or at_most > PAGE:
             at_most = reader.queue.count(constraint).total()
         examined = reader.examine(constraint, at_most, self.decide_one, self.progress, self.until)
         self.plan.unread += examined.unread

@@ -89,6 +89,7 @@ def each_as_read(jobs: Sequence[Job]) -> Iterator[str]:
     yield within_range(f".{resource.request}", {job.request_seen for job in jobs})
     yield within_range(".JobStatus", {job.status for job in jobs})
     yield within_range(".ClusterId", {job.cluster for job in jobs})
+    yield within_range(".ProcId", {job.proc for job in jobs})
     yield in_table(jobs, state_of, state_in_schedd(resource))
 
 
