@@ -41,8 +41,8 @@ class Bug(UserError):
 def describe_bug(error: BaseException) -> str:
     lines = "".join(traceback.format_exception(error)).splitlines()
     return (
-        "This is a bug in autorelease. In a report, include the traceback, the command, and autorelease --version.\n"
-        + "\n".join(printable(line)[:500] for line in lines)
+        "This is a bug in autorelease. When you report it, include the traceback below, your command, and what "
+        "autorelease --version and condor_version print.\n" + "\n".join(printable(line)[:500] for line in lines)
     )
 
 

@@ -15,8 +15,8 @@ from autorelease.units import plural, printable
 
 ACTIONS_IN_ORDER = ("raise", "lower", "wait", "leave")
 UNSEEN = {
-    SlotEvidence.NO_SLOTS: "No slot is in sight, so the policy alone sizes {}.",
-    SlotEvidence.ELSEWHERE: "The slots that they ran in are not in sight, so the policy alone sizes {}.",
+    SlotEvidence.NO_SLOTS: "The collector lists no slots, so only the policy caps {}.",
+    SlotEvidence.ELSEWHERE: "No slot in sight is as large as the ones that they ran in, so only the policy caps {}.",
 }
 
 

@@ -24,7 +24,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from testpool.pool import AUTORELEASE, become, slot_ad, wait
 
 ROOT = Path(__file__).parent.parent
-FIRST_RELEASE = "822cca3"
+RELEASES = {"0.1.0": "822cca3", "0.2.0": "1c4ef88"}
 IDLE, RUNNING, COMPLETED, HELD = 1, 2, 4, 5
 SMALL = 'min_memory = "128 MB"\nmax_memory = "512 MB"\n'
 AT_ONCE = 'slot_patience = "0s"\n'
@@ -183,11 +183,11 @@ def cases(name):
     return [json.loads(line) for line in (ROOT / f"tests/data/{name}.jsonl").read_text().splitlines()]
 
 
-def first_release(folder):
-    """Unpack the first release's source into a folder."""
-    archive = subprocess.run(["git", "-C", ROOT, "archive", FIRST_RELEASE], capture_output=True)
+def old_release(version, folder):
+    """Unpack an earlier release's source into a folder."""
+    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASES[version]], capture_output=True)
     if archive.returncode:
-        cannot(f"this clone lacks commit {FIRST_RELEASE}")
+        cannot(f"this clone lacks commit {RELEASES[version]}")
     subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
     return folder
 
@@ -225,3 +225,8 @@ def paused(pool, step, user=None, options=(), command=("run", "--json", "--quiet
     process = subprocess.Popen(argv, env=pool.env, text=True, **pipes)
     assert process.stderr.readline() == "paused\n"
     return process
+
+
+def blocks_in(page, language):
+    """Every block of code in this language on a page."""
+    return [text for kind, text in re.findall(r"(?s)```(\w*)\n(.*?)```", (ROOT / page).read_text()) if kind == language]

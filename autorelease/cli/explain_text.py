@@ -29,13 +29,18 @@ def print_one(explanation: Explanation) -> None:
     if explanation.plan is None:
         print(*screen.labelled(without_repeated_labels(explanation.lines), margin=11), sep="\n")
         if explanation.command:
-            print(f"{'Type':11}{explanation.command}")  # on one line, to be copied
+            print(f"{label_for(explanation.command):11}{explanation.command}")  # on one line, to be copied
         return
     print(*screen.labelled(explanation.lines), "", sep="\n")
     if explanation.plan.decisions or explanation.plan.other_holds:
         plan_text.print_table(explanation.plan)
         print()
-    print(f"Type  {explanation.command}")
+    print(f"{label_for(explanation.command or '')}  {explanation.command}")
+
+
+def label_for(command: str) -> str:
+    changes_a_job = command.startswith(("condor_qedit", "condor_release", "autorelease run"))
+    return "To fix" if changes_a_job else "For more"
 
 
 def without_repeated_labels(lines: list[tuple[str, str]]) -> list[tuple[str, str]]:

@@ -38,7 +38,8 @@ from autorelease.units import parse_request
 def cli() -> None:
     """Give HTCondor jobs that were killed for memory more of it, and release them.
 
-    A queue superuser acts on everyone's jobs, anyone else on their own. Start with dry-run.
+    It acts on your own jobs, or on everyone's if you are a queue superuser. One round of finding, raising and
+    releasing jobs is called a pass. Start with dry-run, which previews one.
     """
 
 
@@ -86,8 +87,8 @@ def dry_run(as_json: bool, metrics_file: str | None, **shared: Any) -> None:
 @options.together(options.select, options.passes, options.as_json, options.policy_values, options.schedd)
 def run(timeout: float, metrics_file: str | None, as_json: bool, **shared: Any) -> None:
     """Make one pass: raise and release the jobs held for memory."""
-    setup, log = start(shared)
-    agent = Agent(setup.name, setup.pool, setup.selection, log, timeout, metrics_file, returns_decisions=as_json)
+    setup, log = start(shared, speaks_on_a_terminal=True)
+    agent = Agent(setup.name, setup.pool, setup.selection, log, timeout, metrics_file, as_json or log.for_a_person)
     sys.exit(run_once(agent, setup, log, as_json))
 
 
@@ -98,7 +99,7 @@ def run(timeout: float, metrics_file: str | None, as_json: bool, **shared: Any) 
 )
 @options.together(options.select, options.passes, options.policy_values, options.schedd)
 def watch(every: float, until_done: bool, timeout: float, metrics_file: str | None, **shared: Any) -> None:
-    """Make passes until interrupted, rereading the policy each time."""
+    """Make a pass every few seconds, until interrupted or done."""
     from autorelease.cli.watch_loop import Watch
 
     setup, log = start(shared, speaks_on_a_terminal=True)
@@ -111,9 +112,10 @@ def watch(every: float, until_done: bool, timeout: float, metrics_file: str | No
 @click.option("--dry-run", "is_preview", is_flag=True, help="Show what would be lowered, and change nothing.")
 @options.together(options.select, options.timeout, options.as_json, options.policy_values, options.schedd)
 def undo(since: Moment | None, is_preview: bool, timeout: float, as_json: bool, **shared: Any) -> None:
-    """Lower idle jobs that were raised too far, to what the present policy would have given them.
+    """Lower idle jobs that a mistaken policy raised too far.
 
-    Correct the policy first. A request that someone else has set is left alone.
+    Correct the policy first. Each job then gets what that policy would have given it. A request that someone
+    else has set is left alone.
     """
     from autorelease.agent.undo import Undo
 
@@ -138,7 +140,7 @@ def undo(since: Moment | None, is_preview: bool, timeout: float, as_json: bool, 
 @click.argument("words", nargs=-1, required=True, metavar="JOB | CLUSTER | DAG | OWNER...")
 @options.together(options.saved, options.userlog, options.as_json, options.policy_values, options.schedd)
 def explain(as_json: bool, **shared: Any) -> None:
-    """Say what happened to a job, what happens next, and how to fix it."""
+    """Say what happened to a job, and what happens next."""
     from autorelease.cli import explain_text
     from autorelease.commands.explain import lookup
 
@@ -216,7 +218,7 @@ def report(
 
 
 @cli.command(epilog=example("autorelease check --offline --policy policy.toml"))
-@click.option("--offline", is_flag=True, help="Check the policy alone. Needs no pool.")
+@click.option("--offline", is_flag=True, help="Check the policy alone, with no pool.")
 @options.together(options.as_json, options.policy, options.schedd)
 def check(offline: bool, as_json: bool, **shared: Any) -> None:
     """Validate the policy and the connection, and change nothing."""
@@ -257,7 +259,7 @@ def check(offline: bool, as_json: bool, **shared: Any) -> None:
 def snippet(
     form: str, request: int | None, cpus: int | None, rule: str | None, fraction: float | None, **shared: Any
 ) -> None:
-    """Print lines to paste that do the same without the agent. Needs no pool."""
+    """Print lines to paste that make HTCondor do the retries itself."""
     from autorelease.commands.snippets import site_forms, submit_forms
 
     setup, _ = start(shared)

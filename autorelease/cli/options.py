@@ -191,22 +191,26 @@ policy = together(
     click.option(
         "--policy",
         metavar="FILE",
-        help="The policy. Else $AUTORELEASE_POLICY, ~/.config/autorelease/policy.toml, "
-        "/etc/autorelease/policy.toml, or the built-in one.",
+        help="The policy file. The default is the first that exists of $AUTORELEASE_POLICY, "
+        "~/.config/autorelease/policy.toml and /etc/autorelease/policy.toml, or else the built-in policy.",
     ),
     click.option(
         "--debug",
         is_flag=True,
         expose_value=False,
         callback=lambda _context, _option, wanted: DEBUG.set(wanted),
-        help="Show the traceback of any error, and work in one process: no timeout, and no shield against a bad job.",
+        help="Show the traceback of any error, and work in one process. There is then no timeout.",
     ),
 )
 policy_values = together(
     policy,
-    click.option("--factor", **parsed_by(parse_factor, "NUMBER"), help="Growth at each retry."),
-    click.option("--min-memory", "min_memory_mb", **parsed_by(parse_size, "SIZE"), help="The least a retry asks for."),
-    click.option("--max-memory", "max_memory_mb", **parsed_by(parse_cap, "SIZE"), help="The most a retry asks for."),
+    click.option("--factor", **parsed_by(parse_factor, "NUMBER"), help="Multiply the request by this at each retry."),
+    click.option(
+        "--min-memory", "min_memory_mb", **parsed_by(parse_size, "SIZE"), help="The least that a retry asks for."
+    ),
+    click.option(
+        "--max-memory", "max_memory_mb", **parsed_by(parse_cap, "SIZE"), help="The most that a retry asks for."
+    ),
     click.option("--max-retries", type=click.IntRange(0, 2**31 - 1), metavar="N", help="The most retries for one job."),
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")

@@ -7,11 +7,13 @@ from dataclasses import replace
 from functools import partial
 
 from autorelease.agent.notify import send_notices
-from autorelease.agent.one_pass import Agent, Pass
+from autorelease.agent.one_pass import Agent, Pass, PassResult
 from autorelease.cli import plan_text
 from autorelease.cli.logs import Log
 from autorelease.cli.options import Setup
 from autorelease.cli.several import about, log_for, result_of
+from autorelease.cli.terminal_view import TerminalView
+from autorelease.core.policy import Policy
 from autorelease.deadline import Worker
 from autorelease.plan_summary import Summary
 
@@ -24,17 +26,26 @@ def run_once(agent: Agent, setup: Setup, log: Log, as_json: bool) -> int:
     results = [result_of(under_way, setup) for under_way in passes]
     if as_json:
         print_json(setup, each, [result.summary for result in results])
-    notifying = {
+    notifying = start_notices(each, results, policy)
+    for one, result in zip(each, results, strict=True):
+        result.summary.problems += notifying[one].result() if one in notifying else []
+        tell(result.summary, one, setup, log)
+    return int(any(result.summary.problems for result in results))
+
+
+def start_notices(each: list[Setup], results: list[PassResult], policy: Policy) -> dict[Setup, Worker[list[str]]]:
+    return {
         one: Worker(math.inf, partial(send_notices, one.name, one.pool, policy, result.notices_due))
         for one, result in zip(each, results, strict=True)
         if result.notices_due
     }
-    status = 0
-    for one, result in zip(each, results, strict=True):
-        if problems := result.summary.problems + (notifying[one].result() if one in notifying else []):
-            log_for(one, setup, log).events.error("pass_failed", error=" ".join(problems))
-            status = 1
-    return status
+
+
+def tell(summary: Summary, one: Setup, setup: Setup, log: Log) -> None:
+    if log.for_a_person:
+        TerminalView(log, one.name if setup.has_several else None).show_one_pass(summary, one)
+    elif summary.problems:
+        log_for(one, setup, log).events.error("pass_failed", error=" ".join(summary.problems))
 
 
 def print_json(setup: Setup, each: list[Setup], summaries: list[Summary]) -> None:

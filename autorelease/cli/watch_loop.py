@@ -76,7 +76,7 @@ class Watch:
         self.schedds = []
         for one in setup.for_each_schedd():
             its_log = log_for(one, setup, log)
-            view = TerminalView(log, agent.until_done, one.name if setup.has_several else None)
+            view = TerminalView(log, one.name if setup.has_several else None, agent.until_done)
             its_agent = replace(agent, name=one.name, observer=its_log)
             self.schedds.append(Watched(one, its_agent, its_log, view if log.for_a_person else None))
 

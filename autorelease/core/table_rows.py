@@ -9,7 +9,7 @@ from autorelease.core.resource import MEMORY
 from autorelease.core.turns import grouped
 from autorelease.units import plural, size
 
-MOST_ROWS = 40
+MOST_ROWS, MOST_WHYS = 40, 2
 FOLDS: tuple[Callable[[Job], Hashable], ...] = (
     lambda job: (job.owner, job.submission),
     lambda job: job.owner,
@@ -81,12 +81,18 @@ def why(row: list[Decision]) -> str:
     return text
 
 
+def with_their_counts(whys: Counter[str]) -> str:
+    commonest = whys.most_common(MOST_WHYS)
+    others = whys.total() - sum(jobs for _, jobs in commonest)
+    return "; ".join([f"{text} ({jobs:,})" for text, jobs in commonest] + ([f"and {others:,} more"] if others else []))
+
+
 def shared_why(row: list[Decision]) -> str:
     whys = Counter(decision.why for decision in row)
     if len(whys) == 1:
         return row[0].why
     if row[0].reason != Reason.RETRY:
-        return f"{whys.most_common(1)[0][0]}, or the like"
+        return with_their_counts(whys)
     retries = sorted({decision.job.this_retry for decision in row})
     which = f"retry {retries[0]}" if len(retries) == 1 else f"retries {retries[0]} to {retries[-1]}"
     capped = sum(1 for decision in row if (decision.new_mb or 0) < decision.sizing.wanted_mb)

@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from helpers import HELD, IDLE, by_job, events, first_release, hold_again, passes_until_settled, policy, prose, result
+from helpers import HELD, IDLE, by_job, events, hold_again, old_release, passes_until_settled, policy, prose, result
 
 from testpool.pool import AUTORELEASE, held, wait
 
@@ -102,7 +102,7 @@ def test_the_first_release_and_this_one_share_a_queue(pool, tmp_path):
     def old_pass():
         subprocess.run(
             [*AUTORELEASE, "run"],
-            cwd=first_release(tmp_path),
+            cwd=old_release("0.1.0", tmp_path),
             env={**pool.env, "AUTORELEASE_POLICY": "policies/default.toml"},
             check=True,
         )

@@ -18,8 +18,8 @@ def test_the_hold_the_rule_the_arithmetic_and_the_command(pool):
     for part in (
         "for memory (code 34/102): Error from slot1_4",
         "Retries none by autorelease",
-        "Rule all: factor 1.5",
-        "stopped at 1 GB, going by the hold message",
+        "Policy rule all: factor 1.5",
+        "stopped at 1 GB, according to the hold message",
         "grow from 1300 MB",
         "1300 MB x 1.5 is 1950 MB, which is rounded up to 2 GB",
         "the next pass sets 2 GB and releases it",

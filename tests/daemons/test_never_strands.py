@@ -93,7 +93,7 @@ def test_a_blind_raise_is_brought_down_once_the_slots_are_seen(start):
     pool = start()
     ours, edited, theirs, hopeless = (pool.submit_one(held(mb)) for mb in (40000, 40000, 40000, 48000))
     pool.condor("condor_qedit", theirs, "RequestMemory", "65536")
-    assert "No slot is in sight" in pool.autorelease("dry-run").stdout
+    assert "The collector lists no slots" in pool.autorelease("dry-run").stdout
     pool.autorelease("run")
     assert by_job(pool.autorelease("run", "--json")) == {}
     pool.condor("condor_qedit", edited, "RequestMemory", "60000")

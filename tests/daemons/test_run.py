@@ -75,7 +75,7 @@ def test_the_table(pool):
         "4 jobs held for memory: 3 to raise, 1 to leave. Nothing was changed.",
         "2 held for other reasons: 1 by a person, 1 for disk.",
         "raise_disk = true in the policy would help 1 job held for disk.",
-        "No slot is in sight, so the policy alone sizes 3 raises. "
+        "The collector lists no slots, so only the policy caps 3 raises. "
         "A later pass brings down any that proves too large for the slots.",
     ]
 

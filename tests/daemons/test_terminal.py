@@ -41,7 +41,7 @@ def test_every_command_fits_a_screen_or_two_at_80_and_160_columns(start, size):
             status, shown = on_a_terminal(command.split(), pool.env, columns)
             lines = re.sub(r"\x1b\[\d*[mK]|\r", "", shown).splitlines()
             assert status == 0
-            assert max(len(line) for line in lines if not line.startswith("Type")) <= columns, shown
+            assert max(len(line) for line in lines if not line.startswith(("To fix", "For more"))) <= columns, shown
             assert len(lines) <= (50 if columns == 160 else 70), shown
 
 
@@ -100,3 +100,12 @@ def test_check_counts_each_rules_jobs_and_warns_of_what_defeats_the_agent(start)
     expected = ["no job in the queue has an attribute Labb", *settings.values()]
     assert [sum(text in warning for warning in found["warnings"]) for text in expected] == [1] * len(found["warnings"])
     assert "2: 1 queued job, left alone" in prose(pool.autorelease("check", *rules))
+
+
+def test_run_on_a_terminal_speaks_as_watch_does(pool):
+    raised, capped = pool.submit_one(held()), pool.submit_one(held(65536))
+    status, shown = on_a_terminal(["run"], {**pool.env, "NO_COLOR": "1"}, 60)
+    said = " ".join(shown.split())
+    assert (status, "job_raised" in said, max(map(len, shown.splitlines())) <= 60) == (0, False, True)
+    assert f"{raised} raised from 2 GB to 4 GB: retry 1 of 4" in said
+    assert f"Made 1 raise. 1 job needs a person: autorelease explain {capped}" in said

@@ -25,14 +25,17 @@ STORIES = {
     "exit 1": (ended(ExitCode=1, **FULL), ["failed, with exit code 1", "measured peak 2000 MB", "failed by itself"]),
     "exit 137, full": (ended(ExitCode=137, **FULL), ["probably ran out of memory", "request_memory = 4 GB"]),
     "signal 9, not full": (ended(ExitBySignal="true", ExitSignal=9), ["by signal 9", "No sample was near its limit"]),
-    "retried natively": (ended(ExitCode=0, NumVacatesByReason="[JobOutOfResources = 2]"), ["completed", "Kills 2 for"]),
+    "retried natively": (
+        ended(ExitCode=0, NumVacatesByReason="[JobOutOfResources = 2]"),
+        ["completed", "killed twice for"],
+    ),
     "removed while held": (ended(JobStatus=3, LastJobStatus=5, **LAST_KILL), ["removed while held", "= 19 GB"]),
     "removed for memory": (
         ended(JobStatus=3, RemoveReason='"Over its memory"', **FULL),
         ["probably removed for using"],
     ),
     "removed by hand": (ended(JobStatus=3, RemoveReason='"via condor_rm"', **FULL), ["does not show that memory"]),
-    "raisable for an hour": ({"EnteredCurrentStatus": int(time.time()) - 3600}, ["no agent seems to be running"]),
+    "raisable for an hour": ({"EnteredCurrentStatus": int(time.time()) - 3600}, ["does not seem to be running"]),
     "low usage": ({"ResidentSetSize_RAW": 99000}, ["a spike between two samples, or a host that was out of memory"]),
     "a removal": ({"PeriodicRemove": "RequestMemory > 3000"}, ["The expression to change is: RequestMemory > 3000"]),
     "a fixed heap": ({"Arguments": '"-Xmx2048m Main"'}, ["fix the heap at -Xmx2048m"]),
@@ -47,7 +50,7 @@ def test_the_tickets_that_admins_get(ad, phrases):
 
 
 def test_a_fresh_hold_is_no_sign_that_the_agent_is_missing():
-    assert "no agent" not in prose(explain({"EnteredCurrentStatus": int(time.time())}))
+    assert "does not seem" not in prose(explain({"EnteredCurrentStatus": int(time.time())}))
 
 
 def test_the_size_that_it_suggests_is_the_one_that_its_sum_gives():

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 
-from helpers import ROOT, block_in, cannot, first_release
+from helpers import ROOT, block_in, blocks_in, cannot, old_release
 
 from testpool import daemons, guest
 
@@ -16,7 +16,7 @@ def test_upgrade_rescue_and_uninstall_under_systemd_cgroup_v2_and_lvm(tmp_path):
         cannot(str(error))
     for name in ("old", "new"):
         (tmp_path / name).mkdir()
-    first_release(tmp_path / "old")
+    old_release("0.2.0", tmp_path / "old")
     for name in ("pyproject.toml", "README.md", "Makefile", "autorelease", "deploy", "policies", "testpool"):
         copy = shutil.copytree if (ROOT / name).is_dir() else shutil.copy
         copy(ROOT / name, tmp_path / "new" / name)
@@ -26,6 +26,8 @@ def test_upgrade_rescue_and_uninstall_under_systemd_cgroup_v2_and_lvm(tmp_path):
         ("uninstall", "Removing it"),
     ):
         (tmp_path / f"{step}.sh").write_text(block_in("install.md", heading, "sh"))
+    for number, block in enumerate(blocks_in("docs/admins.md", "sh")):
+        (tmp_path / f"week-{number:02}.sh").write_text(block)
     download = [
         sys.executable,
         "-m",
@@ -41,7 +43,7 @@ def test_upgrade_rescue_and_uninstall_under_systemd_cgroup_v2_and_lvm(tmp_path):
         [*download, "--dest", tmp_path / "wheels", "hatchling", "-r", ROOT / "deploy/requirements.txt"], check=True
     )
 
-    status, output = guest.run(ROOT / "tests/system/access_point.sh", tmp_path, 1500)
+    status, output = guest.run(ROOT / "tests/system/access_point.sh", tmp_path, 2000)
 
     print(output)
     assert (status, output.splitlines()[-1:]) == (0, ["All is well."])

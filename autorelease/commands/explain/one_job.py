@@ -17,6 +17,7 @@ from autorelease.core.runs import JobRuns, kills_of, peak_of, seconds_held
 from autorelease.survey import Survey
 from autorelease.units import duration, size
 
+TIMES = {1: "once", 2: "twice"}
 NO_DECISION = dict.fromkeys(["action", "reason", "rule", "killed_at_mb", "new_request_mb", "why"])
 
 
@@ -91,7 +92,7 @@ def describe_runs(explanation: Explanation, facts: Facts) -> None:
         explanation.add(label, f"{kind_of_hold(facts)} (code {job.code}/{job.subcode}): {job.message}")
     explanation.add("Request", request_and_peak(facts))
     if kills := kills_of(runs, facts.kill):
-        explanation.add("Kills", f"{kills} for {job.resource.name}, whoever retried it")
+        explanation.add("Kills", f"killed {TIMES.get(kills, f'{kills} times')} for {job.resource.name}")
     if runs.logged and runs.logged.kills:
         lost, held = duration(runs.logged.lost_s), duration(seconds_held(runs, facts.kill, explanation.now) or 0)
         explanation.add("Cost", f"{lost} of lost running time, and {held} held")

@@ -49,14 +49,15 @@ def describe_next(explanation: Explanation, facts: Facts, is_planned: bool) -> N
 def describe_decision(explanation: Explanation, decision: Decision) -> None:
     job, rule, commands = decision.job, decision.rule, explanation.commands
     if decision.reason != Reason.UNREADABLE:
-        explanation.add("Rule", f"{rule.name or 'the top-level values'}: {rule.in_words(job.resource)}")
+        name = f"rule {rule.name}" if rule.name else "defaults"
+        explanation.add("Policy", f"{name}: {rule.in_words(job.resource)}")
     explanation.add("Steps", *steps_from_the_kill(decision), *later_steps(decision))
     explanation.conclude(f"{outcome(decision)}: {decision.why} [{decision.reason}]", command_for(decision, commands))
     if decision.kill and decision.new_mb and job.since and explanation.now - job.since >= NO_AGENT_AFTER:
         explanation.add(
             "Note",
-            f"It has been held for {duration(explanation.now - job.since)} and can be raised, so no agent seems to be "
-            f"running for it. To keep one running yourself: {commands.autorelease('watch')}",
+            f"It has been held for {duration(explanation.now - job.since)} and can be raised, so autorelease does not "
+            f"seem to be running for it. To run it yourself: {commands.autorelease('watch')}",
         )
 
 
@@ -74,7 +75,7 @@ def steps_from_the_kill(decision: Decision) -> list[str]:
     kill = decision.kill
     if not (kill and kill.base_mb):
         return []
-    lines = [f"stopped at {size(kill.limit_mb)}, going by {kill.source}"]
+    lines = [f"it was stopped at {size(kill.limit_mb)}, according to {kill.source}"]
     if kill.usage_mb:
         lines.append(f"it used more than that, so grow from {size(kill.usage_mb)}")
     if not decision.sizing.evidence:

@@ -89,7 +89,7 @@ def narrowed(policy: Policy, name: str | None) -> Policy:
 def climbable(request_mb: int, rule: Rule, cpus: int | None) -> list[int]:
     if not rule.enabled:
         raise BadInput(
-            f"The policy raises no job under {rule.name or 'its top-level values'}. Choose a --rule that is enabled."
+            f"The policy raises no job under {rule.name or 'its defaults'}. Choose a --rule that is enabled."
         )
     if not rule.max_retries:
         raise BadInput("max_retries is 0, so there is no ladder. Give --max-retries 1 or more.")
