@@ -33,9 +33,7 @@ def parse_size(value: object) -> int:
 def parse_cap(value: object) -> int:
     mb = parse_size(value)
     if mb < STEP_MB:
-        raise ValueError(
-            f'{value!r} is {mb} MB, and under {STEP_MB} MB that is a forgotten unit. Did you mean "{mb or 64} GB"?'
-        )
+        raise ValueError(f'{value!r} is only {mb} MB, so the unit is probably missing. Did you mean "{mb or 64} GB"?')
     return mb
 
 

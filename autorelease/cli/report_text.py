@@ -43,16 +43,15 @@ def group_cells(part: Part) -> tuple[str, ...]:
 
 
 def coverage(report: Report) -> str:
-    since = f" since {day(report.since)}" if report.since else ""
-    until = f" before {day(report.until)}" if report.until else ""
-    left = plural(report.history_records, "job")
-    sentences = [
-        f"This covers {left} that left the queue{since}{' and' if since and until else ''}{until}, and any still in it."
-    ]
+    sentences = [f"This covers {plural(report.history_records, 'finished job')}, and those that are still queued."]
     if report.history_reached is None:
         sentences.append("There is no history to read.")
     elif report.history_reached > report.since:
-        sentences.append(f"The history reaches back only to {day(report.history_reached)}.")
+        sentences.append(f"No record is of a job that finished before {day(report.history_reached)}.")
+    else:
+        sentences.append(f"It goes back to {day(report.since)}.")
+    if report.until:
+        sentences.append(f"It ends at {day(report.until)}.")
     if report.unreadable:
         sentences.append(f"Skipped as unreadable: {' '.join(report.unreadable[:200])}.")
     return " ".join([*sentences, *report.notes])
@@ -66,25 +65,18 @@ def totals_lines(totals: Totals) -> Iterator[tuple[str, str]]:
     lost = f"which lost {hours(totals.core_hours_lost)} core-hours"
     yield "Kills", f"{totals.kills:,} in {plural(totals.jobs_killed, 'job')}, {lost}"
     if totals.jobs_timed:
-        some = (
-            f", in the {totals.jobs_timed:,} for which that is known" if totals.jobs_timed < totals.jobs_killed else ""
-        )
+        some = f" (known for {totals.jobs_timed:,} of the jobs)" if totals.jobs_timed < totals.jobs_killed else ""
         yield "Time held", f"{hours(totals.hours_held)} hours{some}"
     yield "Outcomes", outcomes(totals.succeeded, totals)
     yield "Raised", f"{plural(totals.raised, 'job')}, by autorelease"
     if stopped := totals.still_held + totals.removed_while_held:
-        yield (
-            "This policy",
-            f"would have retried {totals.would_have_retried:,} of the {stopped:,} held or removed, slots allowing",
-        )
+        retried = f"would have retried {totals.would_have_retried:,} of the {stopped:,} that stayed held"
+        yield "This policy", f"{retried}, given large enough machines."
     for left in totals.would_have_left[:REASONS]:
-        yield (
-            "",
-            f"and left {left['jobs']:,} held, for {left['reason']}"
-            + (f", under rule {left['rule']}" if left["rule"] else ""),
-        )
+        rule = f", under rule {left['rule']}" if left["rule"] else ""
+        yield "", f"It would have left {left['jobs']:,}, for the reason {left['reason']}{rule}."
     if len(totals.would_have_left) > REASONS:
-        yield "", "and more, which --json lists"
+        yield "", "--json lists more reasons."
 
 
 def outcomes(succeeded: int, of: Totals | Row) -> str:
@@ -148,24 +140,24 @@ def row_lines(row: Row) -> Iterator[str]:
 def what_happened(row: Row) -> str:
     first = f", from a first request of about {size(row.first_request_mb)}" if row.first_request_mb else ""
     kills = f"{plural(row.kills, 'kill')} for {row.resource} in {plural(row.jobs_killed, 'job')}{first}."
-    raised = f" autorelease raised {row.raised:,}." if row.raised else ""
-    return f"{kills}{raised} Of those, {outcomes(row.finished, row)}."
+    raised = f" autorelease raised {plural(row.raised, 'job')}." if row.raised else ""
+    return f"{kills} Afterwards: {outcomes(row.finished, row)}.{raised}"
 
 
 def what_they_need(row: Row) -> str:
-    held = (
-        f" Those that stayed held were killed at up to {size(row.held_at_mb)}, and need more." if row.held_at_mb else ""
-    )
+    held = f" A job that stayed held needs more than {size(row.held_at_mb)}." if row.held_at_mb else ""
     if not row.succeeded:
-        return f"None has succeeded yet, so what they need is not known.{held}"
-    succeeded = f"In all, killed or not, {plural(row.succeeded, 'job')} succeeded"
+        return f"No job has succeeded yet, so there is no advice.{held}"
+    succeeded = f"{plural(row.succeeded, 'job')} succeeded"
+    if row.succeeded > row.finished:
+        succeeded = f"With those that were never killed, {succeeded}"
     if not row.histogram:
-        return f"{succeeded}, but what they need was not measured.{held}"
+        return f"{succeeded}. Their use was not measured, but {size(row.enough_mb)} was enough.{held}"
     unmeasured = f" {row.not_measured:,} of them were not measured." if row.not_measured else ""
-    needs = f"Half needed {size(row.median_need_mb)} or less, and the largest {size(row.max_need_mb)}."
+    needs = f". Half needed {size(row.median_need_mb)} or less, and the largest {size(row.max_need_mb)}."
     if row.median_need_mb == row.max_need_mb:
-        needs = f"None needed more than {size(row.max_need_mb)}."
-    return f"{succeeded}. {needs}{unmeasured}{held}"
+        needs = f", and needed up to {size(row.max_need_mb)}."
+    return f"{succeeded}{needs}{unmeasured}{held}"
 
 
 def would_not_fit(advice: Row | OverRequest) -> str:
@@ -192,7 +184,7 @@ def over_request_lines(over_requests: list[OverRequest]) -> Iterator[str]:
         )
         for one in over_requests[:OVER_REQUESTS]
     ]
-    yield from screen.table([("OWNER", "JOBS", "ASKS FOR", "SUITS 95%", "GB-HOURS", "PROGRAM"), *cells])
+    yield from screen.table([("OWNER", "JOBS", "ASKS FOR", "ENOUGH FOR 95%", "GB-HOURS", "PROGRAM"), *cells])
     for one in over_requests[:OVER_REQUESTS]:
         if one.would_not_fit:
             yield screen.wrapped(

@@ -23,7 +23,7 @@ class TerminalView:
         """`schedd` is given if it is one of several."""
         self.log, self.began = log, time.monotonic()
         self.prefix = f"{printable(schedd)}: " if schedd else ""
-        self.until = "until its jobs are done" if until_done else "until Ctrl-C"
+        self.until = "until the jobs are done" if until_done else "until Ctrl-C"
         self.welcomed = False
         self.said: set[object] = set()
         self.passing = TRANSIENT | FAILURES  # reasons that are not worth a line

@@ -108,11 +108,11 @@ def check_pool(schedd: Schedd, policy: Policy) -> Findings:
     check_access(schedd, findings)
     if not site.problem:
         check_site(schedd, policy, findings)
-    count_jobs_by_rule(reader, findings, counts.total())
     slots_mb = reader.slots.sizes(MEMORY.in_slot) if policy.checks_slots else []
     if policy.checks_slots and not reader.slots.problem:
         none = "none in sight, so the policy alone caps requests"
         topics["slots"] = f"the largest has {size(int(max(slots_mb)))}" if slots_mb else none
+    count_jobs_by_rule(reader, findings, counts.total(), slots_mb)
     findings.warnings += likely_mistakes(findings.ladders, slots_mb)
     if policy.notify and not shutil.which(policy.notify[0]):
         findings.problems.append(f"The notify command {printable(policy.notify[0])} is not a program that can be run.")
@@ -123,7 +123,7 @@ def check_pool(schedd: Schedd, policy: Policy) -> Findings:
 def check_site(schedd: Schedd, policy: Policy, findings: Findings) -> None:
     site, topics = schedd.site(), findings.topics
     periodic = plural(len(site.release + site.hold + site.remove), "SYSTEM_PERIODIC expression")
-    topics["site"] = f"{periodic} and {plural(len(site.submit_requirements), 'submit requirement')} to respect"
+    topics["site"] = f"a raise must pass {periodic} and {plural(len(site.submit_requirements), 'submit requirement')}"
     findings.warnings += [*unforeseeable(site), *acts_before_a_pass(site, schedd.now), *cooling_down(schedd)]
     topics["native"] = "the schedd can retry a job with no hold, so the native snippets work"
     if not site.retries_natively:
@@ -156,14 +156,14 @@ def check_access(schedd: Schedd, findings: Findings) -> None:
         findings.topics["access"] = f"{user} may write, and acts on all jobs"
 
 
-def count_jobs_by_rule(reader: Reader, findings: Findings, queued: int) -> None:
+def count_jobs_by_rule(reader: Reader, findings: Findings, queued: int, slots_mb: list[float]) -> None:
     schedd, policy, not_earlier = reader.queue, reader.policy, list[str]()
     for rule in (*policy.rules, policy.default):
         its_jobs = all_of(rule.match, *not_earlier)
         jobs = schedd.count(its_jobs).total() if policy.rules else queued
         not_earlier.append(f"(({rule.match}) || false) =!= true")
         if rule.enabled:
-            findings.ladders.append(ladder_of_a_typical_job(reader, rule, its_jobs, jobs))
+            findings.ladders.append(ladder_of_a_typical_job(reader, rule, its_jobs, jobs, slots_mb))
         if policy.rules and queued:
             findings.rules.append(Taken(rule.name, jobs, rule.enabled))
             missing = [name for name in names_in(rule) if not schedd.query(f'unparse({name}) != ""', ["ProcId"], 1)]

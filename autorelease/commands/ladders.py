@@ -1,7 +1,7 @@
 """For `check`: what each rule would do to a typical job, and whether that looks like a mistake."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median_low
 
 from autorelease.condor.constraints import all_of, share_of_jobs
@@ -28,15 +28,18 @@ class Ladder:
     def in_words(self) -> str:
         first_mb, *retries_mb = self.requests_mb
         retries = f"is retried with {', '.join(map(size, retries_mb))}" if retries_mb else "is not retried"
-        return f"{self.rule or 'defaults'}: a job of {size(first_mb)} and {plural(self.cpus, 'core')} {retries}"
+        rule = f"rule {self.rule}: " if self.rule else ""
+        return f"{rule}a job of {size(first_mb)} and {plural(self.cpus, 'core')} {retries}"
 
 
 def ladder_of(rule: Rule, request_mb: int = 2048, cpus: int = 1) -> Ladder:
     return Ladder(rule.name, cpus, ladder(request_mb, rule, cpus))
 
 
-def ladder_of_a_typical_job(reader: Reader, rule: Rule, its_jobs: str, total: int) -> Ladder:
+def ladder_of_a_typical_job(reader: Reader, rule: Rule, its_jobs: str, total: int, slots_mb: list[float]) -> Ladder:
     """The one with the median request, in a sample of the queued jobs that the rule takes."""
+    if rule.check_slots and slots_mb:
+        rule = replace(rule, max_memory_mb=min(rule.max_memory_mb, int(max(slots_mb))))
     sample = all_of(f"JobUniverse == {VANILLA}", its_jobs, share_of_jobs(0, divide_up(total, SAMPLED)))
     ads = reader.queue.query(sample, ["ClusterId", "ProcId", "Owner", "RequestMemory", "RequestCpus"], 2 * SAMPLED)
     jobs = reader.examine_ads(ads, lambda probe: read_job(probe.ad)).results

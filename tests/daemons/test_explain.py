@@ -34,7 +34,7 @@ def test_the_hold_the_rule_the_arithmetic_and_the_command(pool):
     command = result(pool.autorelease("explain", job, "--json", *rules))["command"]
     pool.autorelease(*shlex.split(command)[1:])
     assert states(pool) == {job: (IDLE, 2048)}
-    assert "Retries 1 so far" in explain(pool, job)
+    assert "Retries 1 by autorelease" in explain(pool, job)
 
 
 def test_the_command_for_a_job_that_is_left_alone_works(pool):

@@ -29,6 +29,7 @@ def test_the_numbers(running):
         **dict.fromkeys(["failed", "removed_while_held", "removed", "unfinished", "not_measured", "would_not_fit"], 0),
         "jobs_killed": 4,
         "retry_mb": None,
+        "enough_mb": 512,
         "owner": pool.users[0],
         "executable": f"{pool.home}/hog",
         "program": f"{pool.home}/hog",
@@ -47,7 +48,7 @@ def test_the_numbers(running):
     assert found["history_reached"] == min(ad["EnteredCurrentStatus"] for ad in pool.history().values())
     text = pool.autorelease("report").stdout
     assert "Next time: request_memory = 1 GB" in text
-    assert "history reaches back only to" in text
+    assert "No record is of a job that finished before" in text
 
 
 def kills_and_outcomes(report):

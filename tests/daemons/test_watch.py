@@ -41,7 +41,7 @@ def test_watch_sees_a_dag_through_by_its_id_and_tells_a_person_in_short_lines(ru
     assert {ad["ExitCode"] for ad in pool.history().values()} == {0}
     changes = [line.partition(" raised ")[2] for line in shown.splitlines() if " raised " in line]
     assert changes == ["from 128 MB to 256 MB: retry 1 of 4"] * 2 + ["from 256 MB to 512 MB: retry 2 of 4"]
-    assert shown.startswith("Watching until its jobs are done.")
+    assert shown.startswith("Watching until the jobs are done.")
     assert " ".join(shown.split()).endswith("and made 3 raises. The jobs have all left the queue.")
     assert len(shown.splitlines()) <= 7
     assert "No job" not in shown

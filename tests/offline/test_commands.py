@@ -134,7 +134,10 @@ def test_shell_completion_as_the_docs_give_it():
 
 
 CAMPUS = {
-    "a step": ({"RequestCpus": 4}, ["2 GB + 2 GB is 4 GB", "the cap is 16 GB: max_memory_per_cpu for 4 cores"]),
+    "a step": (
+        {"RequestCpus": 4},
+        ["2 GB + 2 GB is 4 GB", "within the cap of 16 GB, set by max_memory_per_cpu for 4 cores"],
+    ),
     "at its cap": (
         {"RequestMemory": 4096, "HoldReason": f'"{kernel_message(4096)}"'},
         ["already at max_memory_per_cpu for 1 core [max_memory]"],

@@ -215,9 +215,7 @@ def test_every_job_is_in_one_outcome(tmp_path):
     ads = history(tmp_path, jobs)
     totals = report(*ads)["totals"]
     assert (totals["raised"], totals["succeeded"], totals["removed"], totals["unfinished"]) == (4, 1, 1, 2)
-    assert "Of those, 1 succeeded, 1 removed later, 2 not finished. In all, killed or not," in prose(
-        offline("report", *ads)
-    )
+    assert "Afterwards: 1 succeeded, 1 removed later, 2 not finished." in prose(offline("report", *ads))
 
 
 def test_hours_held_by_group_by_week_and_until(tmp_path):

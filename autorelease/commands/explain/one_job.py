@@ -134,7 +134,9 @@ def request_and_peak(facts: Facts) -> str:
 
 def retries_of(runs: JobRuns) -> str:
     job = runs.job
-    text = f"{job.retries} so far" if job.retries else "none by autorelease"
+    text = f"{job.retries or 'none'} by autorelease"
+    if job.first_by_a_snippet_mb and not job.native_retries:
+        text += f"; a snippet retries it, up to {size(job.owner_cap_mb)}"
     if job.native_retries:
         text += f", {job.native_retries} of them by the site's own retry, with no hold"
     if job.record.to_mb:

@@ -19,7 +19,7 @@ from autorelease.core.resource import MEMORY, Resource
 from autorelease.core.runs import kills_of, need_of
 from autorelease.core.sizing import next_request, times
 from autorelease.core.suggest import command_for
-from autorelease.units import LARGEST_MB, MINUTE, duration, plural, size
+from autorelease.units import LARGEST_MB, MINUTE, duration, size
 
 NO_AGENT_AFTER = 4 * MINUTE
 SIGKILL, KILLED_IN_A_SHELL = 9, 137
@@ -90,9 +90,10 @@ def later_steps(decision: Decision) -> list[str]:
     if sizing.lifted_by:
         lines.append(f"{sizing.lifted_by} brings that to {size(sizing.wanted_mb)}")
     if sizing.cap and sizing.cap.mb:
-        lines.append(f"the cap is {size(sizing.cap.mb)}: {sizing.cap.name}")
+        verb = "that is within" if sizing.wanted_mb <= sizing.cap.mb else "that is over"
+        lines.append(f"{verb} the cap of {size(sizing.cap.mb)}, set by {sizing.cap.name}")
     if decision.new_mb and sizing.basis in (SlotEvidence.NO_SLOTS, SlotEvidence.ELSEWHERE):
-        lines.append("its slots are not in sight, so the policy alone decides")
+        lines.append("its machines are not in sight, so they set no cap")
     return lines
 
 
@@ -159,7 +160,9 @@ def describe_idle(explanation: Explanation, facts: Facts) -> None:
 def describe_exit(explanation: Explanation, facts: Facts) -> None:
     runs, job = facts.runs, facts.runs.job
     if runs.succeeded:
-        took = f"; it took {plural(job.retries, 'raise')}" if job.retries else ""
+        took = (
+            f"; autorelease raised it {'once' if job.retries == 1 else f'{job.retries} times'}" if job.retries else ""
+        )
         report = explanation.commands.autorelease("report") if kills_of(runs, facts.kill) else None
         explanation.conclude(f"nothing{took}", report)
     elif (runs.exit_signal, runs.exit_code) != (None, KILLED_IN_A_SHELL) and runs.exit_signal != SIGKILL:

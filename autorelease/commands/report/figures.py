@@ -85,6 +85,7 @@ class Row:
     held_at_mb: int | None = None  # the largest that has not been enough
     succeeded: int = 0  # of all its jobs, killed or not; the rest is about these
     not_measured: int = 0
+    enough_mb: int | None = None  # the largest slot in which one succeeded
     median_need_mb: int | None = None
     max_need_mb: int | None = None
     histogram: list[dict[str, int]] = field(default_factory=list)
@@ -281,8 +282,8 @@ def add_advice(row: Row, program: Program, cap_mb: int) -> None:
     known = advice.measured
     row.request_memory_mb, row.would_not_fit, row.retry_mb = advice.request_mb, advice.would_not_fit, advice.retry_mb
     row.succeeded, row.not_measured = program.needs.total(), program.needs.total() - known.total()
-    points = [Point(mb, False) for mb in known.elements()] + [Point(mb, True) for mb in program.killed_at.elements()]
-    row.points = sorted(points, reverse=True)[:: divide_up(len(points), POINTS_PLOTTED) or 1][::-1]
+    row.enough_mb = max((need.fits_mb for need in program.needs), default=0) or None
+    row.points = points_of(known, program.killed_at)
     if not known:
         return
     row.median_need_mb, row.max_need_mb, row.histogram = percentile(known, 50), max(known), histogram_of(known)
@@ -290,6 +291,13 @@ def add_advice(row: Row, program: Program, cap_mb: int) -> None:
         killed_runs = [job.lost_s / job.kills for job in program.troubled if job.kills]
         run_s, killed_run_s = program.successful_s / row.succeeded, fmean(killed_runs) if killed_runs else None
         row.ladder_mb, row.ladder_saves_percent = ladder_for(advice, program.needs, run_s, killed_run_s, cap_mb)
+
+
+def points_of(known: Counter[int], killed_at: Counter[int]) -> list[Point]:
+    """An even sample, which has the largest."""
+    points = [Point(mb, False) for mb in known.elements()] + [Point(mb, True) for mb in killed_at.elements()]
+    largest_first = sorted(points, reverse=True)
+    return sorted(largest_first[:: divide_up(len(points), POINTS_PLOTTED) or 1])
 
 
 def histogram_of(known: Counter[int]) -> list[dict[str, int]]:

@@ -10,8 +10,8 @@ from autorelease.errors import BadInput
 from autorelease.units import size
 
 PASTING = [
-    "# Paste above the queue line, and below any periodic_release of your own. A later request_memory defeats it.",
-    "# To size a heap in arguments, write $$([RequestMemory]): it follows each retry, and $(request_memory) fails.",
+    "# Paste this in place of your request_memory line: above queue, and below any periodic_release of your own.",
+    "# To size a heap in arguments, write $$([RequestMemory]): it follows each retry, unlike $(request_memory).",
 ]
 EARLIER_RELEASE = "($(periodic_release:false))"
 
@@ -64,7 +64,7 @@ def native_form(rungs: list[int]) -> list[str]:
     """The first request is a bare number of MB, so that -Xmx$(request_memory)m works at least once."""
     return [
         f"# autorelease: {in_words(rungs)}. For HTCondor 25.2.1 and later; older ones ignore the retries.",
-        "# Paste above the queue line. A later request_memory replaces the first size, or if a formula, defeats it.",
+        "# Paste this in place of your request_memory line, above queue.",
         "# To size a heap in arguments, write $$([RequestMemory]): unlike $(request_memory), it follows each retry.",
         f"request_memory = {rungs[0]}",
         f"retry_request_memory = {', '.join(map(size, rungs[1:]))}",
