@@ -35,16 +35,21 @@ def start(version: str, settings: str = "", *, startd: bool = True, kernel: bool
     home = Path(tempfile.mkdtemp(prefix="autorelease-pool-", dir="/tmp"))
     home.chmod(0o755)
     cgroups = job_cgroups(home.name) if root and startd and kernel else {}
-    users = configure(home, root, KERNEL_KILLS if cgroups else STOCK_POLICY, settings, startd)
+    reservation = reserve_a_port()
+    limits = KERNEL_KILLS if cgroups else STOCK_POLICY
+    users = configure(home, root, f"POOL_PORT = {reservation.getsockname()[1]}\n{limits}", settings, startd)
     command = jail(root, cgroups) if root else [str(daemons.installed_master()), "-f"]
     path = f"{release_dir(root)}/sbin:{release_dir(root)}/bin:/usr/bin"
-    with subprocess.Popen(
-        [sys.executable, keeper.__file__, home, *cgroups.values(), "--", *command],
-        env={"PATH": f"{path}:/sbin:/bin", "CONDOR_CONFIG": str(home / "condor_config")},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        start_new_session=True,
-    ) as process:
+    with (
+        reservation,
+        subprocess.Popen(
+            [sys.executable, keeper.__file__, home, *cgroups.values(), "--", *command],
+            env={"PATH": f"{path}:/sbin:/bin", "CONDOR_CONFIG": str(home / "condor_config")},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        ) as process,
+    ):
         assert process.stdout
         pool = Pool(version, home, root, path, int(process.stdout.readline()), users, bool(cgroups))
         try:
@@ -57,6 +62,14 @@ def start(version: str, settings: str = "", *, startd: bool = True, kernel: bool
         yield pool
 
 
+def reserve_a_port() -> socket.socket:
+    """While this is open, the kernel gives its port to no other connection, but the collector can listen on it."""
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    return reservation
+
+
 def another_schedd(pool: Pool, name: str) -> str:
     """The settings of another access point of that pool, which takes the same tokens."""
     shared = [f"{key} = {pool.setting(key)}" for key in ("COLLECTOR_HOST", "SEC_TOKEN_POOL_SIGNING_KEY_FILE")]
@@ -65,7 +78,7 @@ def another_schedd(pool: Pool, name: str) -> str:
     )
 
 
-def configure(home: Path, root: Path | None, limits: str, settings: str, startd: bool) -> tuple[str, ...]:
+def configure(home: Path, root: Path | None, own_settings: str, settings: str, startd: bool) -> tuple[str, ...]:
     """Lay out the pool's folder, and return the users who can submit."""
     me = pwd.getpwuid(os.geteuid())
     users, uid, gid = accounts(root)
@@ -77,21 +90,18 @@ def configure(home: Path, root: Path | None, limits: str, settings: str, startd:
         copy = home / Path(script).stem
         copy.write_text(Path(__file__).with_name(script).read_text())
         copy.chmod(0o755)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     release = release_dir(root)
     lines = [
         f"RELEASE_DIR = {release}",
         "LIBEXEC = $(RELEASE_DIR)/libexec" + ("/condor" if release == Path("/usr") else ""),
         f"LOCAL_DIR = {home}",
         f"CONDOR_IDS = {uid}.{gid}",
-        f"POOL_PORT = {port}",
         f"POOL_ADMINS = condor@* daemon@* root@* {me.pw_name}@*",
         "POOL_USERS = " + " ".join(f"{user}@*" for user in users),
         "DAEMON_LIST = MASTER COLLECTOR SCHEDD" + (" NEGOTIATOR STARTD" if startd else ""),
         Path(__file__).with_name("condor_config").read_text(),
         NUDGE if startd else "",
-        limits,
+        own_settings,
         settings,
     ]
     (home / "condor_config").write_text("\n".join(lines) + "\n")

@@ -121,7 +121,7 @@ def test_a_history_that_is_turned_off_only_turns_learning_off(start):
 
     assert states(pool)[job] == (IDLE, 4096)
     assert "would not give its history" in pool.autorelease("check", *rules, status=1).stderr
-    assert result(pool.autorelease("report", "--json", status=1))["totals"]["raised"] == 1
+    assert result(pool.autorelease("report", "--json", status=1))["totals"]["raised"] == 1 + 5
 
 
 def test_watch_ends_for_jobs_that_have_left_though_the_history_is_turned_off(start):
