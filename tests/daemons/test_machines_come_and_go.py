@@ -169,7 +169,8 @@ def test_a_machine_that_must_round_a_request_up(running):
 def flocking(running):
     away = running("MEMORY = 896\nFLOCK_FROM = *\nSCHEDD_NAME = away@localhost\nNETWORK_HOSTNAME = away")
     to = f"FLOCK_TO = {away.setting('COLLECTOR_HOST')}\nMIN_FLOCK_LEVEL = 1\nSCHEDD_NAME = home@localhost"
-    return running(f"MEMORY = 256\n{to}", needs_kernel=True), away
+    not_one_family = "SEC_USE_FAMILY_SESSION = false"  # or 23.9 takes a collector on its own host for one of its own
+    return running(f"MEMORY = 256\n{to}\n{not_one_family}", needs_kernel=True), away
 
 
 def test_flocking(running):
