@@ -39,13 +39,15 @@ class Undo:
         survey = Survey(Reader(self.schedd, self.policy.with_values(check_slots=False)), self.scope)
         survey.reader.extra_names += attributes.of_a_job(*RESOURCES)
         survey.learn(math.inf)
+        if survey.estimates.problem:  # or every raise from siblings would look like a mistake
+            raise CondorError(f"Nothing was changed. {survey.estimates.problem}")
         lowered: list[Decision] = []
         for resource in RESOURCES:
             planned = self.plan(survey, resource)
             lowered += self.write(planned, batch_written) if batch_written else planned
         summary = summarize(self.schedd, self.policy, self.scope, Plan(in_order(lowered)))
         summary.notes = about_selection(self.schedd, self.scope) + self.about_the_left()
-        summary.problems += survey.reader.problems + survey.plan.side_problems
+        summary.problems += survey.reader.problems
         summary.problems += [f"{why.capitalize()}." for why in self.left if "refused" in why]
         return summary
 

@@ -17,10 +17,10 @@ import click
 from autorelease.agent.metrics import samples_of, write_metrics
 from autorelease.agent.one_pass import Agent, scope_for_writing
 from autorelease.cli import options, plan_text, screen
+from autorelease.cli.each_schedd import log_for, on_each_schedd
 from autorelease.cli.logs import Log
 from autorelease.cli.options import Moment, Setup, example
 from autorelease.cli.run_once import run_once
-from autorelease.cli.several import log_for, on_each_schedd
 from autorelease.condor.live.schedd import Schedd
 from autorelease.condor.selection import resolve
 from autorelease.errors import DEBUG, BadInput, CondorError, UserError, as_user_error
@@ -108,7 +108,7 @@ def watch(every: float, until_done: bool, timeout: float, metrics_file: str | No
 
 
 @cli.command(epilog=example("autorelease undo --since 2h --dry-run"))
-@click.option("--since", **options.moment, help="Only raises that were made since then.")
+@click.option("--since", **options.moment, help="Only jobs that autorelease has written to since then.")
 @click.option("--dry-run", "is_preview", is_flag=True, help="Show what would be lowered, and change nothing.")
 @options.together(options.select, options.timeout, options.as_json, options.policy_values, options.schedd)
 def undo(since: Moment | None, is_preview: bool, timeout: float, as_json: bool, **shared: Any) -> None:

@@ -1,7 +1,7 @@
 """Opens what `report` reads: one schedd, several, or files."""
 
+from autorelease.cli.each_schedd import about
 from autorelease.cli.options import Moment, Setup, parse_moment
-from autorelease.cli.several import about
 from autorelease.commands.report.figures import Report, make_report
 from autorelease.commands.report.job_summaries import JobSummary, Query
 from autorelease.condor.selection import resolve

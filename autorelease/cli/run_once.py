@@ -9,9 +9,9 @@ from functools import partial
 from autorelease.agent.notify import send_notices
 from autorelease.agent.one_pass import Agent, Pass, PassResult
 from autorelease.cli import plan_text
+from autorelease.cli.each_schedd import about, log_for, result_of
 from autorelease.cli.logs import Log
 from autorelease.cli.options import Setup
-from autorelease.cli.several import about, log_for, result_of
 from autorelease.cli.terminal_view import TerminalView
 from autorelease.core.policy import Policy
 from autorelease.deadline import Worker

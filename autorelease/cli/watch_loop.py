@@ -9,9 +9,9 @@ from multiprocessing.process import BaseProcess
 from autorelease.agent.notify import send_notices
 from autorelease.agent.one_pass import Agent, Pass, PassResult
 from autorelease.agent.watch import NEED_A_PERSON, Ending
+from autorelease.cli.each_schedd import log_for, result_of
 from autorelease.cli.logs import Log
 from autorelease.cli.options import Setup
-from autorelease.cli.several import log_for, result_of
 from autorelease.cli.terminal_view import TerminalView
 from autorelease.core.job import Job
 from autorelease.core.policy import Policy
@@ -113,13 +113,16 @@ class Watch:
         elif not one.under_way and time.monotonic() >= one.next_at:
             if one.next_at:
                 self.reread_policy()
-            one.under_way = Pass(one.agent, self.setup.with_values(self.policy), is_first=not one.has_had_a_pass)
+            may_be_a_typo = not (one.has_had_a_pass or self.setup.has_several)  # an owner need not be on every schedd
+            one.under_way = Pass(one.agent, self.setup.with_values(self.policy), is_first=may_be_a_typo)
             one.next_at = one.under_way.worker.ends_at
 
     def exit_status(self) -> int | None:
-        """None to go on. A schedd that is failing is waited for until all the others are done."""
+        """None to go on. A schedd that has never answered is waited for only until all the others are done."""
         statuses = [one.status for one in self.schedds if one.status is not None]
-        if not statuses or any(one.status is None and not one.is_failing for one in self.schedds):
+        if not statuses or any(
+            one.status is None and (one.has_had_a_pass or not one.is_failing) for one in self.schedds
+        ):
             return None
         if self.setup.has_several and any(one.is_failing for one in self.schedds):
             return FAILED

@@ -82,3 +82,12 @@ def test_one_that_refuses_us_makes_the_status_1(schedds):
     assert "refused to let" in a.autorelease("run", "-global", user=owner, status=1).stderr
 
     assert [states(pool)["1.0"][0] for pool in (a, b, c)] == [IDLE, HELD, IDLE]
+
+
+def test_an_owner_need_not_have_jobs_on_every_schedd(schedds):
+    a = schedds[0]
+    a.submit_one(held(65536))
+    assert (
+        "pass_failed"
+        not in a.autorelease("watch", "-global", a.users[0], "--until-done", "--every", "1s", status=3).stderr
+    )

@@ -62,7 +62,7 @@ def test_what_undo_leaves_and_why(pool):
 
     assert states(pool) == {**before, plain: (IDLE, 4096)}
     assert f"({edited}): someone else has set the request" in said
-    assert f"({large}): the present policy allows no size above the one that killed it" in said
+    assert f"({large}): the present policy would not have retried it" in said
     assert f"({held_again}): only an idle job" in said
     assert f"({opted_out}): its owner opted out" in said
 
