@@ -39,6 +39,10 @@ class Watched:
     status: int | None = None  # once there is nothing more to wait for
     notifier: BaseProcess | None = None
 
+    @property
+    def is_worth_waiting_for(self) -> bool:
+        return self.status is None and (self.has_had_a_pass or not self.is_failing)
+
     def take(self, result: PassResult, policy: Policy) -> None:
         self.has_had_a_pass |= bool(result.summary.title)
         self.is_failing = not result.summary.title
