@@ -47,8 +47,9 @@ def test_a_half_written_event_is_skipped_and_counted(tmp_path):
 
 def test_a_job_is_followed_through_a_rotated_log(tmp_path):
     cut = TEXT.index("013 (")
-    (tmp_path / "a.log").write_text(TEXT[:cut])
-    (tmp_path / "b.log").write_text(TEXT[cut:])
+    (tmp_path / "a.log").write_text(TEXT[cut:])
+    (tmp_path / "a.log.old").write_text(TEXT[:cut])
+    (tmp_path / "program.log").write_text("Starting.\n")
     assert (
         result(offline("report", "--json", "--userlog", tmp_path))["totals"] == result(report(tmp_path, TEXT))["totals"]
     )
@@ -64,3 +65,13 @@ def test_the_wrong_kind_of_file_names_the_cause():
 def test_explain_reads_a_log_and_takes_several_ids():
     said = prose(offline("explain", "4211.2", "4211.1", "--userlog", SAMPLE))
     assert said.index("Job 4211.2") < said.index("2 hours of lost running time") < said.index("Job 4211.1")
+
+
+def test_a_log_that_begins_in_mid_event(tmp_path):
+    found = result(report(tmp_path, TEXT[20:]))
+    assert (found["totals"]["kills"], "does not begin with an event" in found["notes"][0]) == (3, True)
+
+
+def test_old_dates_across_the_new_year(tmp_path):
+    old = TEXT.replace("2026-12-21", "12/31").replace("2026-12-22", "01/01")
+    assert result(report(tmp_path, old))["totals"]["hours_held"] == 28.5

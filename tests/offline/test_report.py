@@ -46,6 +46,7 @@ ADVICE = {
         32000,
     ),
     "only the small jobs have succeeded": ([ran(512, 600, 100)] * 3 + [killed(512)] * 5, 1024),
+    "killed at the size that it succeeded with": ([ran(2048, 3600, 1500, killed_at_mb=2048)], 4096),
     "one kill among many": ([ran(512, 600, 100)] * 99 + [killed(512)], 128),
     "three seconds": ([ran(1024, 3, 0.3, killed_at_mb=128)] * 3, None),
     "200 MB for 45 s": ([ran(1024, 45, 0.4, 201, killed_at_mb=128)] * 3, 256),

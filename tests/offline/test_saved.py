@@ -52,6 +52,7 @@ def test_a_dump_as_people_save_it(tmp_path, text):
         (gzip.compress(TEXT.encode(), mtime=0), "not named *.gz"),
         (TEXT[: TEXT.index("megabytes")], "broken or cut short"),
         (f"[{AD}, {AD[:20]}\n{AD}\n{AD}]", "JSON is broken or cut short"),
+        (f"{AD}\n{AD[:30]}\n{AD}\n", "JSON is broken or cut short"),
         (re.sub(r"(\d)", r'"\1"', AD), "numbers in quotes"),
         ('MyType = "Machine"\nMemory = 5\n', "ad 1 is a Machine ad"),
         (AD.replace("}", ', "ServerTime": 1798000000000}'), "in milliseconds"),
@@ -99,6 +100,15 @@ def test_a_half_written_record_is_skipped_and_counted(tmp_path, text):
     done = dry_run(tmp_path, text)
     assert list(by_job(done)) == ["1.0"]
     assert "Skipped 1 damaged or half-written record" in done.stdout
+
+
+def test_of_two_saves_the_later_counts_and_a_broken_line_leaves_out_only_its_job(tmp_path):
+    saves = [f"{RECORD}ServerTime = 10\n", f"{RECORD}ServerTime = 20\nRequestMemory = 9000\nMemoryProvisioned = 2048\n"]
+    broken = 'Cmd = "/bin/tr\n' + RECORD.replace("= 1", "= 2", 1)
+    for order in (saves, saves[::-1]):
+        done = dry_run(tmp_path, "\n".join([*order, broken]))
+        assert {job: fields["new_request_mb"] for job, fields in by_job(done).items()} == {"1.0": 9000}
+        assert "Job 2.0 was left out: a line is broken" in done.stdout
 
 
 def test_a_file_past_the_limit_is_refused(tmp_path):

@@ -50,10 +50,15 @@ def needs_of_the_successful(needs: Counter[Need]) -> tuple[Counter[int], Counter
         requests[round_up(times(need.peak_mb, HEADROOM))] += jobs
     by_the_samples_mb = percentile(requests, COVERED) if requests else LARGEST_MB
     for need, jobs in unmeasured.items():
-        if need.fits_mb and need.above_mb and (need.was_sampled or need.above_mb >= by_the_samples_mb):
+        if need.above_mb and (need.was_sampled or need.above_mb >= by_the_samples_mb):
             known[need.fits_mb] += jobs
-            requests[need.fits_mb] += jobs
+            requests[safe_without_a_sample(need)] += jobs
     return known, requests
+
+
+def safe_without_a_sample(need: Need) -> int:
+    """The slot in which it succeeded, unless it was also killed in one of that size."""
+    return need.fits_mb if need.fits_mb > need.above_mb else round_up(2 * need.above_mb)
 
 
 def percentile(jobs_by_size: Counter[int], percent: int) -> int:

@@ -112,7 +112,7 @@ def json_ads(chunks: Iterator[str]) -> Iterator[Attributes | Damaged]:
             except json.JSONDecodeError as error:
                 if chunk and len(text) - at < MAX_AD:
                     break  # the rest of it may be in the next chunk
-                yield cut_short(error, lines_before)
+                yield cut_short(error, gap.end(), lines_before)
                 return
             open_arrays += arrays_opened(gap[0])
             yield from_object(item)
@@ -120,10 +120,10 @@ def json_ads(chunks: Iterator[str]) -> Iterator[Attributes | Damaged]:
         yield Damaged("its JSON is broken or cut short: an array is not closed")
 
 
-def cut_short(error: json.JSONDecodeError, lines_before: int) -> Damaged:
-    """There is no telling where the next ad begins, so JSON that is broken before its last line cannot be used."""
+def cut_short(error: json.JSONDecodeError, ad_starts_at: int, lines_before: int) -> Damaged:
+    """There is no telling where the next ad begins, so JSON that is broken before its last ad cannot be used."""
     why = f"its JSON is broken or cut short at line {lines_before + error.lineno}: {error.msg}"
-    if "\n" in error.doc[error.pos :].strip():
+    if "\n" in error.doc[error.pos :].strip() or "\n{" in error.doc[ad_starts_at:]:
         raise ValueError(why)
     return Damaged(why)
 

@@ -4,11 +4,13 @@ A log names neither owner nor program. The file's owner stands in for the first.
 node's do, without their numbers.
 """
 
+import contextlib
 import itertools
 import os
 import pwd
 import re
 import tempfile
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -21,13 +23,14 @@ from autorelease.core.holds import Kill, find_kill
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING, Job
 from autorelease.core.policy import NamedHold
 from autorelease.core.resource import RESOURCES, Resource
-from autorelease.units import divide_up
+from autorelease.units import DAY, divide_up
 
 Event = Mapping[str, Any]
 SUBMIT, EXECUTE, EVICTED, TERMINATED, IMAGE_SIZE, EXCEPTION, ABORTED, HOLD, RELEASE, TRANSFER = (
     0, 1, 4, 5, 6, 7, 9, 12, 13, 40
 )  # fmt: skip
 OUTPUT_FINISHED = 6  # a kind of transfer. In mid-run, it is a checkpoint.
+YEAR = 365 * DAY
 HEADING = re.compile(r"\d{3} \(\d+\.-?\d+\.-?\d+\) ")
 OUR_RELEASE = re.compile(r"autorelease: (Request\w+) (?:is now (\d{1,9}) MB)?")
 
@@ -194,6 +197,8 @@ class EventLogs:
             return
         if key not in self.jobs:
             self.jobs[key] = LoggedJob(first_ad(key, event, when, path, owner), self.named_holds)
+        if when < self.jobs[key].ad["enteredcurrentstatus"] - YEAR // 2:  # a log in the old form has no years
+            when += YEAR
         self.jobs[key].take(kind, event, when)
         if kind in (TERMINATED, ABORTED):
             self.ended.add(key)
@@ -232,11 +237,23 @@ def owner_of(path: str) -> str:
         return f"uid{uid}"
 
 
+def first_event_time(path: str) -> str:
+    """As the log has it, to put the parts of a rotated log in order."""
+    if not os.path.isfile(path):
+        return ""
+    with contextlib.suppress(OSError, EOFError, zlib.error), open_text(path) as text:  # reading it will tell of those
+        if found := re.search(HEADING.pattern + r"(\S+ \S+)", text.read(10_000)):
+            return found[1]
+    return ""
+
+
 def events_in(path: str) -> Iterator[Event | Damaged]:
     """The bindings read only a plain file, and pass over much that they do not understand without a word."""
     condor = import_bindings(configured=False)
     with open_text(path) as text, tempfile.NamedTemporaryFile("w", encoding="utf-8") as plain:
-        missing = copy_events(text, plain)
+        missing, stray = copy_events(text, plain)
+        if stray:
+            yield Damaged(f"it does not begin with an event, but with {stray[:60]!r}")
         events = condor.JobEventLog(plain.name).events(stop_after=0)
         for _ in range(missing):
             try:
@@ -250,15 +267,19 @@ def events_in(path: str) -> Iterator[Event | Damaged]:
     yield from itertools.repeat(Damaged("an event cannot be read"), missing)
 
 
-def copy_events(text: IO[str], plain: IO[str]) -> int:
-    """Copy a log without empty lines, trailing spaces, or the NULs that NFS leaves. Return its number of events."""
-    headings = ends = 0
+def copy_events(text: IO[str], plain: IO[str]) -> tuple[int, str]:
+    """Copy a log without empty lines, trailing spaces, or the NULs that NFS leaves.
+
+    Return its number of events, and the first line of anything that came before them.
+    """
+    headings, ends, stray = 0, 0, ""
     for line in filter(None, (line.replace("\0", "").rstrip() for line in text)):
+        if not headings and not HEADING.match(line.lstrip()):
+            stray = stray or line
+            continue
         if line[0] != "\t" and (HEADING.match(line.lstrip()) or line.lstrip() == "..."):
             line = line.lstrip()
             headings, ends = headings + (line != "..."), ends + (line == "...")
-        elif not headings:
-            raise ValueError(f"it does not begin with an event, but with {line[:60]!r}")
         plain.write(f"{line}\n")
     plain.flush()
-    return max(headings, ends)
+    return max(headings, ends), stray

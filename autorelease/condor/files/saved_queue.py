@@ -27,7 +27,7 @@ from autorelease.condor.files.ad_files import (
     projected,
     words_in,
 )
-from autorelease.condor.files.event_logs import EventLogs
+from autorelease.condor.files.event_logs import EventLogs, first_event_time
 from autorelease.condor.files.paths import STDIN, files_in, name_of, open_text
 from autorelease.condor.queue import PAGE, History, in_pages
 from autorelease.condor.sandbox import Skip, evaluate_each
@@ -56,6 +56,8 @@ class Kept(NamedTuple):
 
     since: int
     has_left: bool
+    saved_at: int
+    usage_kb: int  # a DAG's own log has no samples
     offset: int  # in the spool
     status: int
 
@@ -65,7 +67,7 @@ class SavedQueue:
 
     def __init__(self, files: Files, policy: Policy, texts: Iterable[str], max_mb: int) -> None:
         """`texts` are the expressions, beyond our own and the policy's, that will be evaluated."""
-        paths = files_in(files.paths, "*.log" if files.are_event_logs else "history*")
+        paths = files_in(files.paths, "*.log*" if files.are_event_logs else "history*")
         self.name = name_of(files.paths[0]) + (f" and {len(files.paths) - 1:,} more" if files.paths[1:] else "")
         self.names = list(set(words_in(" ".join([*EVERYTHING, *texts, *(rule.match for rule in policy.rules)]))))
         self.spool, self.max_mb = tempfile.TemporaryFile(), max_mb  # noqa: SIM115
@@ -77,7 +79,7 @@ class SavedQueue:
         self.damaged: list[str] = []
         self.access = Access(is_superuser=True)
         self.logs = EventLogs(policy.named_holds) if files.are_event_logs else None
-        for path in sorted(paths, key=time_written) if self.logs else paths:
+        for path in sorted(paths, key=first_event_time) if self.logs else paths:
             with self.explaining_errors(name_of(path)):
                 self.read(path)
         with self.explaining_errors(self.name):
@@ -122,9 +124,10 @@ class SavedQueue:
         if plain_text(attributes, "cmd") == "???":  # as condor_history -userlog has it
             self.was_rebuilt, attributes = True, with_its_last_hold(attributes)
         self.note_when_and_where(attributes, status)
+        how_complete = literal(attributes, "servertime"), literal(attributes, "residentsetsize_raw")
         key, kept = (
             hash(identity_of(attributes)),
-            Kept(since, status in (COMPLETED, REMOVED), self.spool.tell(), status),
+            Kept(since, status in (COMPLETED, REMOVED), *how_complete, self.spool.tell(), status),
         )
         self.kept[key] = max(kept, self.kept.get(key, kept))
         data = marshal.dumps((is_json, projected(attributes, self.names)))
@@ -229,7 +232,8 @@ class SavedQueue:
             return to_ad(projected(attributes, map(str.lower, [*IDENTITY, *names])) if names else attributes)
         except (ValueError, OverflowError) as error:
             job = f"{literal(attributes, 'clusterid')}.{literal(attributes, 'procid')}"
-            raise BadInput(f"Cannot read job {job} from {self.name}: {printable(str(error))}. {ADVICE}") from None
+            self.left_out[job] = printable(str(error))
+            return from_lines({name: literal(attributes, name) for name in ("clusterid", "procid")})
 
     def matching(self, constraint: str) -> Iterator[Spooled]:
         text, names = classads.from_old(all_of(constraint)), words_in(constraint) or IDENTITY
@@ -249,10 +253,6 @@ class SavedQueue:
         for at in self.offsets:
             length = int.from_bytes(os.pread(self.spool.fileno(), 4, at))
             yield marshal.loads(os.pread(self.spool.fileno(), length, at + 4))
-
-
-def time_written(path: str) -> float:
-    return os.path.getmtime(path) if os.path.exists(path) else 0
 
 
 def plain_text(attributes: Attributes, name: str) -> str:
