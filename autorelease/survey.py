@@ -27,8 +27,8 @@ from autorelease.condor.jobs import read_job
 from autorelease.condor.queue import PAGE
 from autorelease.condor.reader import AWAITS_OTHER_POOLS, Examined, Progress, Reader
 from autorelease.condor.selection import Scope
-from autorelease.core.change_checks import size_by_hand
 from autorelease.core.decision import Decision, Outcome, Reason
+from autorelease.core.giving_up import size_by_hand
 from autorelease.core.holds import suspect_hosts
 from autorelease.core.job import HELD, IDLE, Job
 from autorelease.core.plan import decide, decide_unreadable, within_max_releases

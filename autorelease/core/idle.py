@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from autorelease.core.change_checks import approve, not_ours, rule_for, with_change
+from autorelease.core.change_checks import approve, with_change
 from autorelease.core.decision import Decision, Reason, Sizing
+from autorelease.core.eligibility import not_ours, rule_for
 from autorelease.core.job import Job, SlotEvidence
 from autorelease.core.policy import Rule
 from autorelease.core.probe import Context, Probe, SiblingSizes, Site, View

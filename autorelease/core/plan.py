@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from autorelease.core.change_checks import Refusal, approve, not_ours, record_giving_up, rule_for, which_retry
+from autorelease.core.change_checks import approve, which_retry
 from autorelease.core.decision import Decision, Reason
+from autorelease.core.eligibility import Refusal, not_ours, rule_for
+from autorelease.core.giving_up import record_giving_up
 from autorelease.core.holds import Kill, find_kill, outgrown_slot
 from autorelease.core.idle import decide_idle
 from autorelease.core.job import HELD, IDLE, Job

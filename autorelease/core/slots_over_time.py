@@ -7,8 +7,9 @@ to lower a job, so copies with different policies do not undo each other.
 
 from collections.abc import Sequence
 
-from autorelease.core.change_checks import approve, has_waited_enough, record_giving_up, with_change
+from autorelease.core.change_checks import approve, with_change
 from autorelease.core.decision import Change, Decision, Reason, Sizing
+from autorelease.core.giving_up import has_waited_enough, record_giving_up
 from autorelease.core.holds import BY_REQUEST, find_kill
 from autorelease.core.job import Job, SlotEvidence
 from autorelease.core.policy import Policy, Rule

@@ -1,8 +1,9 @@
 """What the present policy would have given a job that an earlier one raised. The rules of taking back all hold."""
 
 from autorelease.core.caps import policy_cap
-from autorelease.core.change_checks import not_ours, rule_for, with_change
+from autorelease.core.change_checks import with_change
 from autorelease.core.decision import Decision, Reason
+from autorelease.core.eligibility import not_ours, rule_for
 from autorelease.core.holds import BY_REQUEST, Kill, find_kill
 from autorelease.core.job import IDLE, Job
 from autorelease.core.plan import draft_retry

@@ -5,8 +5,8 @@ from fractions import Fraction
 import pytest
 from builders import NOW, World, decide_job, killed
 
-from autorelease.core.change_checks import size_by_hand
 from autorelease.core.decision import Reason
+from autorelease.core.giving_up import size_by_hand
 from autorelease.core.job import IDLE, RUNNING, Notice, NoticeState, Record, SlotEvidence
 from autorelease.core.plan import within_max_releases
 from autorelease.core.policy import Policy, Rule

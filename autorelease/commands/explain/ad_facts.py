@@ -5,8 +5,9 @@ from typing import NamedTuple
 from autorelease.commands.explain import pitfalls
 from autorelease.condor import classads, job_runs
 from autorelease.condor.ad_probe import AdProbe
-from autorelease.core.change_checks import rule_for, size_by_hand
 from autorelease.core.decision import Decision
+from autorelease.core.eligibility import rule_for
+from autorelease.core.giving_up import size_by_hand
 from autorelease.core.holds import OUT_OF_RESOURCES, Kill, find_kill
 from autorelease.core.job import COMPLETED, HELD, IDLE
 from autorelease.core.plan import decide
