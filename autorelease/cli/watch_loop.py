@@ -124,9 +124,7 @@ class Watch:
     def exit_status(self) -> int | None:
         """None to go on. A schedd that has never answered is waited for only until all the others are done."""
         statuses = [one.status for one in self.schedds if one.status is not None]
-        if not statuses or any(
-            one.status is None and (one.has_had_a_pass or not one.is_failing) for one in self.schedds
-        ):
+        if not statuses or any(one.is_worth_waiting_for for one in self.schedds):
             return None
         if self.setup.has_several and any(one.is_failing for one in self.schedds):
             return FAILED
