@@ -61,10 +61,16 @@ def as_a_preview_of_undo(summary: Summary) -> str:
     return f"{plural(len(summary.decisions), 'request')} to lower. Nothing was changed."
 
 
+def print_rows(rows: list[list[Decision]]) -> None:
+    """Idle jobs have no kill to show, so a table of those alone has their requests in that column."""
+    are_held = any(row[0].kill for row in rows)
+    headings = COLUMNS if are_held else [name.replace("KILLED AT", "REQUEST") for name in COLUMNS]
+    print(*screen.table([headings, *(cells(row, are_held) for row in rows)], COLUMNS.index("ACTION")), "", sep="\n")
+
+
 def print_table(summary: Summary, ending: Callable[[Summary], str] = as_a_preview) -> None:
-    rows = table_rows.fold(summary.decisions)
-    if rows:
-        print(*screen.table([COLUMNS, *map(cells, rows)], COLUMNS.index("ACTION")), "", sep="\n")
+    if rows := table_rows.fold(summary.decisions):
+        print_rows(rows)
     lines = [ending(summary)]
     if other_holds := summary.other_holds:
         commonest_first = sorted(other_holds, key=lambda cause: (-other_holds[cause], cause))
@@ -75,14 +81,14 @@ def print_table(summary: Summary, ending: Callable[[Summary], str] = as_a_previe
     print(*map(screen.wrapped, [*lines, *summary.notes]), sep="\n")
 
 
-def cells(row: list[Decision]) -> tuple[str, ...]:
+def cells(row: list[Decision], are_held: bool) -> tuple[str, ...]:
     killed_at = table_rows.sizes(decision.kill.limit_mb for decision in row if decision.kill)
     new = table_rows.sizes(decision.new_mb for decision in row)
     return (
         table_rows.ids(row),
         f"{len(row):,}",
         table_rows.owners(row),
-        killed_at,
+        killed_at if are_held else table_rows.sizes(decision.job.request_mb for decision in row),
         new,
         row[0].action,
         table_rows.why(row),

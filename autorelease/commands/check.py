@@ -62,6 +62,8 @@ def check_offline(policy: Policy) -> Findings:
 def check_policy(policy: Policy) -> Findings:
     warnings = [f"Rule {rule.name}: {slip}" for rule in policy.rules for slip in likely_typos(rule)]
     warnings += unreachable_rules(policy)
+    if not policy.max_releases:
+        warnings.append("max_releases is 0, so no job is raised.")
     if not policy.enabled_rules:
         warnings.append("No rule is enabled, so no job is ever raised.")
     return Findings(
@@ -122,10 +124,9 @@ def check_pool(schedd: Schedd, policy: Policy) -> Findings:
 
 def check_site(schedd: Schedd, policy: Policy, findings: Findings) -> None:
     site, topics = schedd.site(), findings.topics
-    periodic = plural(len(site.release + site.hold + site.remove), "SYSTEM_PERIODIC expression")
-    topics["site"] = f"a raise must pass {periodic} and {plural(len(site.submit_requirements), 'submit requirement')}"
+    topics["site"] = about_its_expressions(site)
     findings.warnings += [*unforeseeable(site), *acts_before_a_pass(site, schedd.now), *cooling_down(schedd)]
-    topics["native"] = "the schedd can retry a job with no hold, so the native snippets work"
+    topics["native"] = "the schedd supports retry_request_memory, on which the native snippets rely"
     if not site.retries_natively:
         topics["native"] = "the schedd is older than 25.2.1, so retry_request_memory and the native snippets do nothing"
         if "TransformOnEvict" in schedd.settings(lambda settings: settings.text("JOB_TRANSFORM_Autorelease")):
@@ -134,6 +135,15 @@ def check_site(schedd: Schedd, policy: Policy, findings: Findings) -> None:
     most_retries = max((rule.max_retries for rule in policy.enabled_rules), default=0)
     if (limit := site.system_max_releases) is not None and limit < most_retries:
         findings.warnings.append(f"SYSTEM_MAX_RELEASES is {limit}, so no job gets all {most_retries} of its retries.")
+
+
+def about_its_expressions(site: Site) -> str:
+    periodic, requirements = len(site.release + site.hold + site.remove), len(site.submit_requirements)
+    if not periodic + requirements:
+        return "no periodic expression or submit requirement limits a raise"
+    return (
+        f"a raise must pass {plural(periodic, 'periodic expression')} and {plural(requirements, 'submit requirement')}"
+    )
 
 
 def check_access(schedd: Schedd, findings: Findings) -> None:

@@ -27,7 +27,7 @@ class Ladder:
 
     def in_words(self) -> str:
         first_mb, *retries_mb = self.requests_mb
-        retries = f"is retried with {', '.join(map(size, retries_mb))}" if retries_mb else "is not retried"
+        retries = f"is retried with {', then '.join(map(size, retries_mb))}" if retries_mb else "is not retried"
         rule = f"rule {self.rule}: " if self.rule else ""
         return f"{rule}a job of {size(first_mb)} and {plural(self.cpus, 'core')} {retries}"
 
@@ -37,13 +37,15 @@ def ladder_of(rule: Rule, request_mb: int = 2048, cpus: int = 1) -> Ladder:
 
 
 def ladder_of_a_typical_job(reader: Reader, rule: Rule, its_jobs: str, total: int, slots_mb: list[float]) -> Ladder:
-    """The one with the median request, in a sample of the queued jobs that the rule takes."""
+    """The one with the median first request, in a sample of the queued jobs that the rule takes."""
     if rule.check_slots and slots_mb:
         rule = replace(rule, max_memory_mb=min(rule.max_memory_mb, int(max(slots_mb))))
     sample = all_of(f"JobUniverse == {VANILLA}", its_jobs, share_of_jobs(0, divide_up(total, SAMPLED)))
-    ads = reader.queue.query(sample, ["ClusterId", "ProcId", "Owner", "RequestMemory", "RequestCpus"], 2 * SAMPLED)
+    ads = reader.queue.query(
+        sample, ["ClusterId", "ProcId", "Owner", "RequestMemory", "RequestCpus", "Autorelease"], 2 * SAMPLED
+    )
     jobs = reader.examine_ads(ads, lambda probe: read_job(probe.ad)).results
-    requests = [(job.request_mb, job.cpus) for job in jobs if job.request_mb]
+    requests = [(job.record.first_mb or job.request_mb, job.cpus) for job in jobs if job.request_mb]
     return ladder_of(rule, *median_low(requests)) if requests else ladder_of(rule)
 
 

@@ -22,7 +22,7 @@ def decide_undo(job: Job, probe: Probe, context: Context) -> Decision | str:
         return why_not
     new_mb = would_have_given(job, rule, context)
     if new_mb >= job.request_mb:
-        return "the present policy gives no less"
+        return "the present policy gives as much; if that is a mistake, correct it first"
     if new_mb < least_to_take_back_to(job, context.policy):
         return "the present policy would not have retried it, so lower or remove it by hand"
     why = f"the present policy gives {size(new_mb)}, and not {size(job.request_mb)}"

@@ -34,8 +34,9 @@ def test_the_60_gb_mistake_is_warned_of_previewed_and_undone(start):
     assert ["30 times as much" in found["warnings"][0], "only 1 of the pool's 10" in found["warnings"][1]] == [True] * 2
     pool.autorelease("run", *bad)
     before = pool.jobs()
+    assert result(pool.autorelease("check", "--json", *bad))["warnings"] == found["warnings"]
 
-    assert "Left 224 jobs (1.0-199 2.0-23): the present policy gives no less" in prose(pool.autorelease("undo", *bad))
+    assert "Left 224 jobs (1.0-199 2.0-23): the present policy gives as much" in prose(pool.autorelease("undo", *bad))
     assert "0 requests to lower" in prose(pool.autorelease("undo", "--since", "2099-01-01", "--dry-run"))
     foretold = pool.autorelease("undo", "--dry-run", "--json")
     assert pool.jobs() == before
@@ -108,4 +109,5 @@ def test_max_releases_of_0_stops_every_rule(pool):
     job = pool.submit_one(held())
     rules = policy(pool, "max_releases = 0\nenabled = false\n[[rule]]\nmatch = 'true'\nenabled = true")
     assert reasons(pool.autorelease("run", "--json", *rules)) == {job: "max_releases"}
+    assert "max_releases is 0" in pool.autorelease("check", *rules).stdout
     assert states(pool) == {job: (HELD, 2048)}

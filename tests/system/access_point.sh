@@ -1,6 +1,6 @@
 # Runs as root in the guest. /share has both releases, their wheels, and the commands that the docs give.
 set -Eeuo pipefail
-export PIP_NO_INDEX=1 PIP_FIND_LINKS=/share/wheels
+export HOME=/root PIP_NO_INDEX=1 PIP_FIND_LINKS=/share/wheels
 trap 'echo "Failed at line $LINENO: $BASH_COMMAND"; condor_q -allusers -af:j JobStatus RequestMemory RequestDisk HoldReason;
       journalctl -u autorelease -n 20 --no-pager' ERR
 
@@ -68,7 +68,7 @@ for block in /share/week-*.sh; do
         await '[ "$(queued 3.0 JobStatus RequestMemory)" = "1 1024" ]'
     fi
 done
-rm -f memory-holds.html
+grep -q 'What memory holds cost' ~/memory-holds.html
 
 step "Uninstalling leaves only the policy"
 bash -e /share/uninstall.sh

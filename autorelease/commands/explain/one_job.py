@@ -9,7 +9,7 @@ from autorelease.condor.classads import Ad
 from autorelease.condor.constraints import IS_HELD, all_of
 from autorelease.condor.reader import Reader
 from autorelease.condor.selection import Scope
-from autorelease.core.decision import Decision
+from autorelease.core.decision import Decision, Reason
 from autorelease.core.holds import OUT_OF_RESOURCES, find_kill, host_of, low_sample_mb, suspect_hosts
 from autorelease.core.job import COMPLETED, HELD, IDLE, REMOVED, Job
 from autorelease.core.resource import DISK
@@ -37,7 +37,7 @@ def explain_job(reader: Reader, scope: Scope, ad: Ad, explanation: Explanation) 
         what_next.describe_next(explanation, facts, is_planned=decision is not None)
         explanation.add("Note", *facts.notes, *about_its_host(reader, facts.runs.job))
         explanation.fields = fields_of(facts.runs.job, decision) | figures_of(facts)
-    if decision and decision.needs_a_person and reader.policy.contact:
+    if decision and decision.needs_a_person and decision.reason != Reason.OWNER_CAP and reader.policy.contact:
         explanation.add("Contact", reader.policy.contact)
     about_who_acts(explanation, scope, decision)
     if is_waiting:

@@ -30,10 +30,12 @@ def pitfalls(job: Job, ad: Ad, site: Site, largest_mb: int, was_killed: bool) ->
 def low_usage(job: Job) -> Iterator[str]:
     if job.status != COMPLETED and (sample_mb := low_sample_mb(job)):
         limit_mb = figure(LIMIT, job.message)
-        repeated = ", which the message only repeats as its usage" if figure(USAGE, job.message) == limit_mb else ""
+        repeated = (
+            " The usage in the message is just the limit again." if figure(USAGE, job.message) == limit_mb else ""
+        )
         yield (
-            f"Its highest sample, {size(sample_mb)}, is far under its limit of {size(limit_mb)}{repeated}. The kill is "
-            "real, and has one of two causes: a spike between two samples, or a host that was out of memory itself. "
+            f"HTCondor measured at most {size(sample_mb)}, far under its limit of {size(limit_mb)}.{repeated} The kill "
+            "is real, and has one of two causes: a spike between two samples, or a host that was out of memory itself. "
             "A raise cures only the first."
         )
 
