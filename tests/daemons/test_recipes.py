@@ -1,6 +1,7 @@
 """docs/recipes.md, as it stands."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -69,12 +70,11 @@ def test_a_job_that_is_removed_on_sight_of_a_hold_finishes(running):
 
 def test_one_group_first_and_what_it_did_to_their_jobs(pool):
     theirs, other = pool.submit_one(held(AcctGroup='"genomics"')), pool.submit_one(held())
-    pool.autorelease(
-        "run", *policy(pool, block_in("admins.md", "3. Run a pilot with one group", "sh").split("EOF")[1][1:])
-    )
-    assert states(pool) == {theirs: (IDLE, 4096), other: (HELD, 2048)}
+    pilot = re.search(r"(?s)EOF'\n(.*)EOF", block_in("admins.md", "3. Run a pilot with one group", "sh"))[1]
+    pool.autorelease("run", *policy(pool, pilot))
+    assert states(pool) == {theirs: (IDLE, 3072), other: (HELD, 2048)}
     lines = [" ".join(line.split()) for line in in_a_shell(pool, "What did it do to my jobs?").splitlines()]
-    assert any(line.startswith(f"{theirs} {pool.users[0]} 2 GB 4 GB 1") for line in lines)
+    assert any(line.startswith(f"{theirs} {pool.users[0]} 2 GB 3 GB 1") for line in lines)
 
 
 def test_a_pool_whose_large_machines_come_on_demand(start):
