@@ -26,9 +26,8 @@ from autorelease.core.resource import RESOURCES, Resource
 from autorelease.units import DAY, divide_up
 
 Event = Mapping[str, Any]
-SUBMIT, EXECUTE, EVICTED, TERMINATED, IMAGE_SIZE, EXCEPTION, ABORTED, HOLD, RELEASE, TRANSFER = (
-    0, 1, 4, 5, 6, 7, 9, 12, 13, 40
-)  # fmt: skip
+SUBMIT, EXECUTE, EVICTED, TERMINATED, IMAGE_SIZE, EXCEPTION, ABORTED = 0, 1, 4, 5, 6, 7, 9
+HOLD, RELEASE, REMOTE_ERROR, TRANSFER = 12, 13, 21, 40
 OUTPUT_FINISHED = 6  # a kind of transfer. In mid-run, it is a checkpoint.
 YEAR = 365 * DAY
 HEADING = re.compile(r"\d{3} \(\d+\.-?\d+\.-?\d+\) ")
@@ -93,6 +92,12 @@ class LoggedJob:
             self.ad["lastremotewallclocktime"] = when - self.started_at
             self.ad["remotewallclocktime"] += when - self.started_at
             self.started_at, self.unsaved_s = 0, when - self.saved_at
+
+    def on_remote_error(self, event: Event, when: int) -> None:
+        """This comes before the eviction, whose own cause the 24.0 bindings cannot read."""
+        if code := number(event, "HoldReasonCode"):
+            self.end_run(when)
+            self.count_if_a_kill(code, number(event, "HoldReasonSubCode"), event.get("ErrorMsg", ""))
 
     def on_evicted(self, event: Event, when: int) -> None:
         """HTCondor's own retry is an eviction with no hold. Before a hold, this event comes first or second."""
@@ -165,6 +170,7 @@ HANDLERS = {
     ABORTED: LoggedJob.on_aborted,
     HOLD: LoggedJob.on_hold,
     RELEASE: LoggedJob.on_release,
+    REMOTE_ERROR: LoggedJob.on_remote_error,
     TRANSFER: LoggedJob.on_transfer,
 }
 
