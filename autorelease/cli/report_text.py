@@ -10,6 +10,13 @@ from autorelease.units import divide_up, plural, size
 
 IN_FULL, IN_BRIEF, OVER_REQUESTS, REASONS = 3, 10, 8, 6  # how many of each the text shows
 BAR = 30
+LEFT_BECAUSE = {
+    "max_memory": "at the policy's cap",
+    "owner_cap": "at their owners' own limit",
+    "max_retries": "no retries left",
+    "rule_disabled": "no enabled rule covers them",
+    "opted_out": "their owners opted out",
+}
 
 
 def day(when: int, form: str = "%Y-%m-%d %H:%M") -> str:
@@ -47,7 +54,7 @@ def coverage(report: Report) -> str:
     if report.history_reached is None:
         sentences.append("There is no history to read.")
     elif report.history_reached > report.since:
-        sentences.append(f"No record is of a job that finished before {day(report.history_reached)}.")
+        sentences.append(f"The finished ones go back only to {day(report.history_reached)}.")
     else:
         sentences.append(f"It goes back to {day(report.since)}.")
     if report.until:
@@ -71,10 +78,11 @@ def totals_lines(totals: Totals) -> Iterator[tuple[str, str]]:
     yield "Raised", f"{plural(totals.raised, 'job')}, by autorelease"
     if stopped := totals.still_held + totals.removed_while_held:
         retried = f"would have retried {totals.would_have_retried:,} of the {stopped:,} that stayed held"
-        yield "This policy", f"{retried}, given large enough machines."
+        yield "This policy", f"{retried}."
     for left in totals.would_have_left[:REASONS]:
         rule = f", under rule {left['rule']}" if left["rule"] else ""
-        yield "", f"It would have left {left['jobs']:,}, for the reason {left['reason']}{rule}."
+        why = LEFT_BECAUSE.get(str(left["reason"]), "explain says why")
+        yield "", f"It would have left {left['jobs']:,} held{rule}: {why} [{left['reason']}]."
     if len(totals.would_have_left) > REASONS:
         yield "", "--json lists more reasons."
 
@@ -146,13 +154,15 @@ def what_happened(row: Row) -> str:
 
 def what_they_need(row: Row) -> str:
     held = f" A job that stayed held needs more than {size(row.held_at_mb)}." if row.held_at_mb else ""
+    if row.unfinished and row.request_memory_mb:
+        held += " The advice allows for the jobs that have yet to finish."
     if not row.succeeded:
         return f"No job has succeeded yet, so there is no advice.{held}"
     succeeded = f"{plural(row.succeeded, 'job')} succeeded"
     if row.succeeded > row.finished:
         succeeded = f"With those that were never killed, {succeeded}"
     if not row.histogram:
-        return f"{succeeded}. Their use was not measured, but {size(row.enough_mb)} was enough.{held}"
+        return f"{succeeded}. Usage was not measured, but {size(row.enough_mb)} was enough.{held}"
     unmeasured = f" {row.not_measured:,} of them were not measured." if row.not_measured else ""
     needs = f". Half needed {size(row.median_need_mb)} or less, and the largest {size(row.max_need_mb)}."
     if row.median_need_mb == row.max_need_mb:

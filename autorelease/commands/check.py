@@ -126,7 +126,7 @@ def check_site(schedd: Schedd, policy: Policy, findings: Findings) -> None:
     site, topics = schedd.site(), findings.topics
     topics["site"] = about_its_expressions(site)
     findings.warnings += [*unforeseeable(site), *acts_before_a_pass(site, schedd.now), *cooling_down(schedd)]
-    topics["native"] = "the schedd supports retry_request_memory, on which the native snippets rely"
+    topics["native"] = "the schedd supports HTCondor's own retry, retry_request_memory"
     if not site.retries_natively:
         topics["native"] = "the schedd is older than 25.2.1, so retry_request_memory and the native snippets do nothing"
         if "TransformOnEvict" in schedd.settings(lambda settings: settings.text("JOB_TRANSFORM_Autorelease")):

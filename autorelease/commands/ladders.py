@@ -29,7 +29,7 @@ class Ladder:
         first_mb, *retries_mb = self.requests_mb
         retries = f"is retried with {', then '.join(map(size, retries_mb))}" if retries_mb else "is not retried"
         rule = f"rule {self.rule}: " if self.rule else ""
-        return f"{rule}a job of {size(first_mb)} and {plural(self.cpus, 'core')} {retries}"
+        return f"{rule}for example, a job of {size(first_mb)} and {plural(self.cpus, 'core')} {retries}"
 
 
 def ladder_of(rule: Rule, request_mb: int = 2048, cpus: int = 1) -> Ladder:

@@ -48,7 +48,7 @@ def test_the_numbers(running):
     assert found["history_reached"] == min(ad["EnteredCurrentStatus"] for ad in pool.history().values())
     text = pool.autorelease("report").stdout
     assert "Next time: request_memory = 1 GB" in text
-    assert "No record is of a job that finished before" in text
+    assert "go back only to" in text
 
 
 def kills_and_outcomes(report):

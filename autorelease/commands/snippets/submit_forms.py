@@ -11,7 +11,7 @@ from autorelease.units import size
 
 PASTING = [
     "# Paste this in place of your request_memory line: above queue, and below any periodic_release of your own.",
-    "# To size a heap in arguments, write $$([RequestMemory]): it follows each retry, unlike $(request_memory).",
+    "# To pass the request to your program, put $$([RequestMemory]) in its arguments. That changes at each retry.",
 ]
 EARLIER_RELEASE = "($(periodic_release:false))"
 
@@ -65,7 +65,7 @@ def native_form(rungs: list[int]) -> list[str]:
     return [
         f"# autorelease: {in_words(rungs)}. For HTCondor 25.2.1 and later; older ones ignore the retries.",
         "# Paste this in place of your request_memory line, above queue.",
-        "# To size a heap in arguments, write $$([RequestMemory]): unlike $(request_memory), it follows each retry.",
+        "# To pass the request to your program, put $$([RequestMemory]) in its arguments. That changes at each retry.",
         f"request_memory = {rungs[0]}",
         f"retry_request_memory = {', '.join(map(size, rungs[1:]))}",
         'MY.AutoreleaseForm = "native"',  # by which explain can tell that the line above was dropped
