@@ -28,6 +28,6 @@ def lines_of(findings: Findings) -> list[tuple[str, str]]:
     lines = [(topic.capitalize(), text) for topic, text in findings.topics.items()]
     for taken in findings.rules:
         left_alone = "" if taken.enabled else ", left alone"
-        lines.append(("Rule", f"{taken.rule or 'defaults'}: {plural(taken.jobs, 'queued job')}{left_alone}"))
+        lines.append(("Rule", f"{taken.rule or 'matched by no rule'}: {plural(taken.jobs, 'queued job')}{left_alone}"))
     lines += [("Sizes", ladder.in_words()) for ladder in findings.ladders]
     return lines + [("Warning", warning) for warning in findings.warnings]

@@ -14,7 +14,7 @@ LEFT_BECAUSE = {
     "max_memory": "at the policy's cap",
     "owner_cap": "at their owners' own limit",
     "max_retries": "no retries left",
-    "rule_disabled": "no enabled rule covers them",
+    "rule_disabled": "the policy has enabled = false for them",
     "opted_out": "their owners opted out",
 }
 

@@ -31,7 +31,7 @@ def low_usage(job: Job) -> Iterator[str]:
     if job.status != COMPLETED and (sample_mb := low_sample_mb(job)):
         limit_mb = figure(LIMIT, job.message)
         repeated = (
-            " The usage in the message is just the limit again." if figure(USAGE, job.message) == limit_mb else ""
+            " The usage in the hold message only repeats that limit." if figure(USAGE, job.message) == limit_mb else ""
         )
         yield (
             f"HTCondor measured at most {size(sample_mb)}, far under its limit of {size(limit_mb)}.{repeated} The kill "
