@@ -110,12 +110,11 @@ class Survey:
         fresh = all_of(held, f"!({dormant.either})")
         if self.may_count and total > policy.max_releases:
             line = backlog.in_line(queue, all_of(fresh, self.scope.constraint), total)
-            total -= len(line)
-            decisions = self.decide_first_in_line(line)
+            decisions, may_be_dormant = self.decide_first_in_line(line), total - len(line)
         else:
-            decisions = self.decide_about(fresh)
-            total -= len(decisions)
-        if total > 0:
+            may_be_dormant = queue.count(all_of(held, dormant.either, self.scope.constraint)).total()
+            decisions = self.decide_about(fresh if may_be_dormant else held)  # the simpler constraint is quicker
+        if may_be_dormant > 0:
             decisions += self.decide_dormant(held, dormant)
         return within_max_releases(decisions, policy.max_releases)
 
