@@ -62,6 +62,8 @@ def test_every_command_names_the_schedd(schedds):
 
     assert re.findall(r"Schedd (\S+),", a.autorelease("dry-run", *both).stdout) == NAMES[1:]
     assert [one["ok"] for one in result(a.autorelease("check", "--global", "--json"))["schedds"]] == [True] * 3
+    reported = result(a.autorelease("report", "--global", "--json", "--jobs"))["jobs"]
+    assert [(job["job"], job["schedd"][0]) for job in reported] == [("1.0", "b"), ("1.0", "c"), ("2.0", "c")]
     (explained,) = result(a.autorelease("explain", "2.0", "--global", "--json"))
     assert (explained["schedd"], explained["command"]) == (NAMES[2], f"autorelease run --name {NAMES[2]} 2.0")
     assert f"autorelease explain --name {NAMES[2]} 2.0" in a.autorelease("explain", "2.0", status=2).stderr

@@ -254,3 +254,13 @@ def test_a_pass_loads_none_of_this():
     code = "import sys, autorelease.cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert re.findall("jinja2|pygal|report|event_logs", loaded) == []
+
+
+def test_it_replays_a_cap_by_core_and_a_list_of_sizes(tmp_path):
+    jobs = [removed(4096), removed(4096, RequestCpus=2), removed(65536, RequestGPUs=1), removed(131072, RequestGPUs=1)]
+    totals = report(*history(tmp_path, jobs), "--policy", ROOT / "policies/campus.toml")["totals"]
+    assert totals["would_have_retried"] == 2
+    assert [(left["reason"], left["rule"]) for left in totals["would_have_left"]] == [
+        ("max_memory", None),
+        ("max_memory", "gpu"),
+    ]
