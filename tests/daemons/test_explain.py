@@ -63,7 +63,7 @@ def test_low_usage_is_a_real_kill_until_one_host_does_it_to_several_owners(pool)
     low = held(9216, reason=kernel_message(9222, 1872, "ep13.example.org"))
     job = f"{pool.submit(low + 'queue 3', me)}.0"
     said = explain(pool, job)
-    assert "1872 MB, is far under its limit of 9222 MB" in said
+    assert "at most 1872 MB, far under its limit of 9222 MB" in said
     assert "The kill is real" in said
     assert "RESERVED_MEMORY" not in said
 
