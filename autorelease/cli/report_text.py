@@ -162,7 +162,8 @@ def what_they_need(row: Row) -> str:
     if row.succeeded > row.finished:
         succeeded = f"With those that were never killed, {succeeded}"
     if not row.histogram:
-        return f"{succeeded}. Usage was not measured, but {size(row.enough_mb)} was enough.{held}"
+        enough = f", but {size(row.enough_mb)} was enough" if row.enough_mb else ""
+        return f"{succeeded}. Usage was not measured{enough}.{held}"
     unmeasured = f" {row.not_measured:,} of them were not measured." if row.not_measured else ""
     needs = f". Half needed {size(row.median_need_mb)} or less, and the largest {size(row.max_need_mb)}."
     if row.median_need_mb == row.max_need_mb:

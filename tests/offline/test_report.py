@@ -7,10 +7,15 @@ import resource
 import subprocess
 import sys
 import time
+from collections import Counter
 
 import pytest
 from helpers import ROOT, offline, peak_mb_of, prose, result
+from hypothesis import given
+from hypothesis import strategies as st
 
+from autorelease.commands.report.advice import advise, ladder_for
+from autorelease.core.runs import Need
 from testpool import bigqueue
 from testpool.bigqueue import Cluster, cluster_ad, clusters, finished, killed
 from testpool.pool import AUTORELEASE
@@ -47,6 +52,7 @@ ADVICE = {
     ),
     "only the small jobs have succeeded": ([ran(512, 600, 100)] * 3 + [killed(512)] * 5, 1024),
     "killed at the size that it succeeded with": ([ran(2048, 3600, 1500, killed_at_mb=2048)], 4096),
+    "nothing says what it succeeded with": ([ran(0, 3600, 0.3, killed_at_mb=2048)], None),
     "one kill among many": ([ran(512, 600, 100)] * 99 + [killed(512)], 128),
     "three seconds": ([ran(1024, 3, 0.3, killed_at_mb=128)] * 3, None),
     "200 MB for 45 s": ([ran(1024, 45, 0.4, 201, killed_at_mb=128)] * 3, 256),
@@ -264,3 +270,15 @@ def test_it_replays_a_cap_by_core_and_a_list_of_sizes(tmp_path):
         ("max_memory", None),
         ("max_memory", "gpu"),
     ]
+
+
+needs = st.builds(Need, *[st.sampled_from([0, 100, 2048, 70_000])] * 3, st.booleans())
+
+
+@given(st.lists(needs, max_size=6), st.lists(st.sampled_from([128, 2048, 70_000]), max_size=3))
+def test_any_mix_of_needs_gives_advice_that_does_not_contradict_itself(succeeded, killed_at):
+    advice = advise(Counter(succeeded), Counter(killed_at))
+    if advice.request_mb:
+        assert advice.retry_mb is None or advice.retry_mb > advice.request_mb
+        rungs, _ = ladder_for(advice, Counter(succeeded), 600, 300, 65536)
+        assert rungs == [] or rungs[-1] > max(killed_at, default=0)

@@ -34,7 +34,14 @@ def advise(succeeded: Counter[Need], killed_at: Counter[int]) -> Advice:
     request_mb = percentile(requests + guessed, COVERED)
     too_large = [jobs for need, jobs in succeeded.items() if max(need.peak_mb, need.above_mb + 1) > request_mb]
     would_not_fit = sum(too_large) + sum(jobs for mb, jobs in killed_at.items() if mb >= request_mb)
-    return Advice(measured, guessed, request_mb, would_not_fit, max(requests + guessed) if would_not_fit else None)
+    retry_mb = largest_of(requests + guessed, succeeded) if would_not_fit else None
+    return Advice(measured, guessed, request_mb, would_not_fit, retry_mb)
+
+
+def largest_of(requests: Counter[int], succeeded: Counter[Need]) -> int:
+    """A job may have been killed above them all, if nothing says what it then succeeded with."""
+    killed_at_mb = max(need.above_mb for need in succeeded)
+    return max(requests) if max(requests) > killed_at_mb else round_up(2 * killed_at_mb)
 
 
 def needs_of_the_successful(needs: Counter[Need]) -> tuple[Counter[int], Counter[int]]:
@@ -44,13 +51,13 @@ def needs_of_the_successful(needs: Counter[Need]) -> tuple[Counter[int], Counter
     where a kill shows that the job needs more than the samples say.
     """
     known, requests = Counter[int](), Counter[int]()
-    unmeasured = Counter({need: jobs for need, jobs in needs.items() if not need.peak_mb})
-    for need, jobs in (needs - unmeasured).items():
+    measured = Counter({need: jobs for need, jobs in needs.items() if need.peak_mb})
+    for need, jobs in measured.items():
         known[need.peak_mb] += jobs
         requests[round_up(times(need.peak_mb, HEADROOM))] += jobs
     by_the_samples_mb = percentile(requests, COVERED) if requests else LARGEST_MB
-    for need, jobs in unmeasured.items():
-        if need.above_mb and (need.was_sampled or need.above_mb >= by_the_samples_mb):
+    for need, jobs in (needs - measured).items():
+        if need.fits_mb and need.above_mb and (need.was_sampled or need.above_mb >= by_the_samples_mb):
             known[need.fits_mb] += jobs
             requests[safe_without_a_sample(need)] += jobs
     return known, requests
