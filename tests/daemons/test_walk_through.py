@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from helpers import ROOT, blocks_in
 
-from testpool.pool import AUTORELEASE, become, held
+from testpool.pool import AUTORELEASE, become, held, wait
 
 # Between two blocks, the reader waits until no job is on its way.
 ON_ITS_WAY = "JobStatus != 5 || RemoteHost isnt undefined"
@@ -31,8 +31,9 @@ def as_a_researcher(pool, script):
 def test_the_researchers_walk_through(running):
     pool = running(needs_kernel=True)
 
-    said = as_a_researcher(pool, SETTLE.join([*blocks_in("docs/researchers.md", "sh"), ""]))
+    said = as_a_researcher(pool, SETTLE.join(blocks_in("docs/researchers.md", "sh")))
 
+    wait(lambda: len(pool.history()) == 2, "HTCondor to retry the second job")
     assert [(ad["ExitCode"], ad["MemoryProvisioned"]) for ad in pool.history().values()] == [(0, 1024)] * 2
     assert "the next pass sets 1 GB and releases it" in said
     assert said.count("Next time: request_memory = 896 MB") == 2
