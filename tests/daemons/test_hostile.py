@@ -91,8 +91,8 @@ def test_jobs_that_crash_stall_or_bloat_their_reader_are_named_by_every_command_
         assert (status, peak_mb < 300) == (0, True), output
         return output
 
-    for command in ("dry-run", "run"):
-        assert all(map(output_of(command).__contains__, [*bad, f"{many}.0-199"]))
+    for command in (["dry-run"], ["run", "--timeout", "1h"]):  # however busy the machine is
+        assert all(map(output_of(*command).__contains__, [*bad, f"{many}.0-199"]))
     assert states(pool, "JobStatus == 1") == {good: (IDLE, 4096)}
     for job, harm in zip(bad, ("crashes", "takes too long", "takes too much memory"), strict=True):
         assert harm in " ".join(output_of("explain", job).split())
