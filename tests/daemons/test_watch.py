@@ -99,10 +99,11 @@ def write_dag(pool, text, name="d"):
     return max(ad["ClusterId"] for ad in pool.jobs("JobUniverse == 7").values())
 
 
+@pytest.mark.large
 def test_it_stays_through_a_pre_script_of_which_dagman_has_yet_to_tell(running):
-    pool = running("DAGMAN_QUEUE_UPDATE_INTERVAL = 45")
+    pool = running("DAGMAN_QUEUE_UPDATE_INTERVAL = 120")  # as it is by default
     dag = write_dag(
-        pool, "JOB S stuck.sub\nJOB A killed.sub\nJOB B killed.sub\nSCRIPT PRE B /bin/sleep 30\nPARENT A CHILD B\n"
+        pool, "JOB S stuck.sub\nJOB A killed.sub\nJOB B killed.sub\nSCRIPT PRE B /bin/sleep 50\nPARENT A CHILD B\n"
     )
 
     pool.autorelease("watch", str(dag), *WATCH, status=3)
@@ -127,9 +128,10 @@ def test_it_waits_for_a_crashed_dagman_to_be_started_again(running):
         signal.SIGKILL,
     )
     wait(lambda: pool.jobs("JobUniverse == 7 && JobStatus == 1"), "the schedd to notice")
+    pool.condor("condor_qedit", dag, "DAG_NodesPrerun", 0)  # as if its last report had come before the script
 
     with subprocess.Popen([*AUTORELEASE, "watch", str(dag), *WATCH, "--quiet"], env=pool.env) as watch:
-        time.sleep(25)
+        time.sleep(30)
         assert watch.poll() is None
         pool.reconfigure("START_SCHEDULER_UNIVERSE = true")
         assert watch.wait(300) == 3
