@@ -96,7 +96,8 @@ def test_each_job_that_stops_for_good_gives_one_event_and_one_line_of_mail_whoev
     given_up = [(event["job"], event["reason"]) for event in logged if event["event"] == "job_given_up"]
     assert sorted(given_up) == sorted(stopped.items())
     assert [event["job"] for event in logged if event["event"] == "job_waits_for_slot"] == [list(stopped)[2]]
-    assert sorted(mail["To"] for mail in mails(pool)) == [f"{me}@localhost", f"{other}@localhost"]
+    # Two copies may each take one of an owner's jobs in the same moment, and so send two mails.
+    assert {mail["To"] for mail in mails(pool)} == {f"{me}@localhost", f"{other}@localhost"}
     an_hour_later(pool)
     race()
     assert [len(lines_about(pool, job)) for job in stopped] == [1, 1, 1]
