@@ -9,7 +9,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from autorelease.condor import classads
-from autorelease.condor.constraints import all_of, any_of, held_before, was_given_up
+from autorelease.condor.constraints import all_of, any_of, has_a_record, held_before, was_given_up
 from autorelease.condor.queue import Queue
 from autorelease.core.decision import NEEDS_A_PERSON, Outcome, Reason
 from autorelease.core.holds import OUT_OF_RESOURCES, STARTD
@@ -23,23 +23,22 @@ NAMES = ["ClusterId", "ProcId", "EnteredCurrentStatus", "Owner"]
 AS_TEXT = f'join("\\n", {", ".join(f"unparse({name})" for name in NAMES)})'  # which evaluates none, so needs no sandbox
 IDS_TO_A_PAGE = 12  # times as many as whole jobs
 
+Line = list[tuple[int, int]]  # of clusters and procs
+
 
 class Dormant(NamedTuple):
-    """Constraints. No job meets both."""
+    """Constraints."""
 
     too_old: str
-    given_up: str
-
-    @property
-    def either(self) -> str:
-        return any_of(self.too_old, self.given_up)
+    given_up: str  # and not too old
+    either: str
 
 
 def dormant_jobs(policy: Policy, now: int, as_the_site: bool) -> Dormant:
     oldest_s = max(rule.max_hold_age_s for rule in (*policy.rules, policy.default))
     too_old = held_before(now - oldest_s)
     settled = any_of(*(is_settled(resource, policy, now, as_the_site) for resource in policy.resources))
-    return Dormant(too_old, all_of(f"!({too_old})", f"({settled}) =?= true"))
+    return Dormant(too_old, given_up=all_of(f"!({too_old})", settled), either=any_of(too_old, settled))
 
 
 def is_settled(resource: Resource, policy: Policy, now: int, as_the_site: bool) -> str:
@@ -51,7 +50,7 @@ def is_settled(resource: Resource, policy: Policy, now: int, as_the_site: bool) 
         f"{record}.GaveUpFor isnt undefined && {record}.Time < {now - longest_pause}",
         f'substr({notice}, 0, 4) =?= "sent"' if policy.notify else "",
     )
-    return f"{record} isnt undefined && [tests = {tests}].tests"  # the schedd skips a nested ad until it is needed
+    return all_of(has_a_record(resource), f"[tests = {tests}].tests =?= true")  # a nested ad costs nothing until read
 
 
 def count_too_old(queue: Queue, policy: Policy, too_old: str) -> Counter[Outcome]:
@@ -90,7 +89,7 @@ def by_cause(queue: Queue, resource: Resource, which: str) -> dict[str, int]:
     return {**counts, "": max(0, left)}  # release 0.2.0 did not note the reason
 
 
-def in_line(queue: Queue, held: str, at_most: int) -> list[tuple[int, int]]:
+def in_line(queue: Queue, held: str, at_most: int) -> Line:
     """The ids of these jobs: every owner's longest-held, then every owner's second, and so on."""
     places = []
     for page in queue.pages(held, NAMES, divide_up(at_most, IDS_TO_A_PAGE)):

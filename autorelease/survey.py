@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TypeVar
 
 from autorelease import backlog
@@ -18,6 +18,7 @@ from autorelease.condor.constraints import (
     all_of,
     any_of,
     has_a_note,
+    has_a_record,
     maybe_killed,
     share_of_jobs,
     still_as_raised,
@@ -34,6 +35,7 @@ from autorelease.core.job import HELD, IDLE, Job
 from autorelease.core.plan import decide, decide_unreadable, within_max_releases
 from autorelease.core.probe import Context
 from autorelease.core.resource import MEMORY
+from autorelease.deadline import Worker
 from autorelease.errors import CondorError
 from autorelease.siblings.fetch import Estimates, fetch_estimates
 from autorelease.units import divide_up
@@ -80,17 +82,18 @@ class Survey:
 
     def make_plan(self) -> Plan:
         queue, policy, plan = self.reader.queue, self.reader.policy, self.plan
-        raised_and_idle = all_of(any_of(*map(still_as_raised, policy.resources)), IS_IDLE)
+        raised_and_idle = all_of(any_of(*map(has_a_record, policy.resources)), IS_IDLE)
         counts = queue.count(all_of(any_of(IS_HELD, raised_and_idle), self.scope.constraint))  # all a quiet pass asks
         self.learn(seconds=(self.until - time.monotonic()) / 5)
 
-        held = self.decide_held(all_of(IS_HELD, "" if self.label_other_hold else maybe_killed(policy)), counts[HELD])
-        plan.other_holds = max(0, counts[HELD] - len(held) - plan.unread - plan.counted.total())
-        plan.suspects = suspect_hosts(decision.job for decision in held)
-
+        line = self.start_lining_up(counts[HELD])
         candidates = self.estimates.idle_candidates(policy)
         if counts[IDLE] and policy.checks_slots:
             candidates += filter(None, [self.raised_jobs_to_read(counts[IDLE])])
+
+        held = self.decide_held(counts[HELD], line)
+        plan.other_holds = max(0, counts[HELD] - len(held) - plan.unread - plan.counted.total())
+        plan.suspects = suspect_hosts(decision.job for decision in held)
         idle = self.decide_about(all_of(IS_IDLE, any_of(*candidates))) if candidates else []
         plan.decisions = in_order(held + idle)
         plan.problems = self.reader.problems
@@ -101,24 +104,46 @@ class Survey:
             self.estimates = fetch_estimates(self.reader.queue, self.reader.policy, self.scope.user, seconds)
             self.plan.side_problems += filter(None, [self.estimates.problem])
 
-    def decide_held(self, held: str, total: int) -> list[Decision]:
+    @cached_property
+    def held(self) -> str:
+        """The held jobs that may need a decision."""
+        return all_of(IS_HELD, "" if self.label_other_hold else maybe_killed(self.reader.policy))
+
+    @cached_property
+    def dormant(self) -> backlog.Dormant:
+        queue = self.reader.queue
+        return backlog.dormant_jobs(self.reader.policy, queue.now, queue.access.is_superuser)
+
+    @property
+    def fresh(self) -> str:
+        return all_of(self.held, f"!({self.dormant.either})")
+
+    def start_lining_up(self, total: int) -> Worker[backlog.Line] | None:
+        """Where more are held than a pass may release, a child puts them in order while the slots are being read."""
+        if not self.may_count or total <= max(PAGE, self.reader.policy.max_releases):
+            return None
+        fresh = all_of(self.fresh, self.scope.constraint)
+        line = Worker(math.inf, lambda: backlog.in_line(self.reader.queue, fresh, total))
+        if self.reader.policy.checks_slots:
+            self.reader.load_slots()
+        return line
+
+    def decide_held(self, total: int, lining_up: Worker[backlog.Line] | None) -> list[Decision]:
         """Among very many, the fresh holds come first, so that no heap of dormant ones can use up the time."""
         if total <= PAGE or self.until == math.inf:
-            return self.decide_about(held, total)
-        queue, policy = self.reader.queue, self.reader.policy
-        dormant = backlog.dormant_jobs(policy, queue.now, queue.access.is_superuser)
-        fresh = all_of(held, f"!({dormant.either})")
-        if self.may_count and total > policy.max_releases:
-            line = backlog.in_line(queue, all_of(fresh, self.scope.constraint), total)
+            return self.decide_about(self.held, total)
+        if lining_up:
+            line = lining_up.result()
             decisions, may_be_dormant = self.decide_first_in_line(line), total - len(line)
         else:
-            may_be_dormant = queue.count(all_of(held, dormant.either, self.scope.constraint)).total()
-            decisions = self.decide_about(fresh if may_be_dormant else held)  # the simpler constraint is quicker
+            dormant = all_of(self.held, self.dormant.either, self.scope.constraint)
+            may_be_dormant = self.reader.queue.count(dormant).total()
+            decisions = self.decide_about(self.fresh if may_be_dormant else self.held)  # the simpler is quicker
         if may_be_dormant > 0:
-            decisions += self.decide_dormant(held, dormant)
-        return within_max_releases(decisions, policy.max_releases)
+            decisions += self.decide_dormant(self.held, self.dormant)
+        return within_max_releases(decisions, self.reader.policy.max_releases)
 
-    def decide_first_in_line(self, line: list[tuple[int, int]]) -> list[Decision]:
+    def decide_first_in_line(self, line: backlog.Line) -> list[Decision]:
         """Read only until there are as many raises as a pass may make."""
         decisions, stop_at = list[Decision](), (time.monotonic() + self.until) / 2
         while line and time.monotonic() < stop_at:
@@ -216,7 +241,8 @@ class Survey:
         few_slots.load_slots()
         parts = divide_up(waiting, JOBS_SAMPLED)
         suspects = [f"{has_a_note(one)} || {one.request} > {few_slots.slots.largest_read(one)}" for one in resources]
-        sample = all_of(everyone, any_of(any_share(parts), *suspects), IS_IDLE)
+        recorded = any_of(*map(has_a_record, resources))
+        sample = all_of(recorded, any_of(any_share(parts), *suspects), everyone, IS_IDLE)  # the cheapest test first
         if few_slots.slots.problem:
             self.reader.slots.problem = few_slots.slots.problem
             return ""

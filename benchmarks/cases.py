@@ -128,7 +128,7 @@ CASES = {
     "huge": Case(
         "100,000 held, 3,000 slots, default passes",
         site_like(100_000, eight_sizes, slots=3000),
-        10,
+        8,
         passes=10,
         most_mb=200,
     ),

@@ -96,7 +96,7 @@ def trial(pool: Pool, case: Case, command: Sequence[str], watched: bool) -> Tria
 def side_by_side(pool: Pool, case: Case, watched: bool) -> tuple[Trial, Trial]:
     """Ours, and the floor."""
     run = [*AUTORELEASE, "run", "--policy", str(pool.home / "policy.toml")]
-    rounds = QUIET_TRIALS if not case.passes else TRIALS if case.limit and case.passes == 1 else 1
+    rounds = QUIET_TRIALS if not case.passes else TRIALS if case.limit else 1
     trials = [[trial(pool, case, command, watched) for command in (run, [*CLIENT, "floor"])] for _ in range(rounds)]
     ours, floor = (Trial(*map(statistics.median, zip(*some, strict=True))) for some in zip(*trials, strict=True))
     return ours, floor

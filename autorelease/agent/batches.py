@@ -10,7 +10,7 @@ from autorelease.core.decision import Change, Decision
 from autorelease.core.plan import longest_waiting_first
 from autorelease.core.turns import grouped, in_turns
 
-BATCH = 6500  # jobs
+BATCH = 10_000  # jobs
 ROUND = 60  # lots that are sorted into batches together
 # In a round with no more than this, each size has a release of its own, which names the size in the job's log.
 FEW_SIZES, FEW_JOBS = 10, 2000

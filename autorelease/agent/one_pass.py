@@ -126,6 +126,7 @@ class Agent:
         """Write these decisions while there is time, and return them as they turned out."""
         to_write = sum(1 for decision in decisions if decision.change)
         outcomes: dict[str, Decision] = {}
+        self.observer.progress("Writing", 0, to_write)
         try:
             for batch in apply(schedd, decisions, lambda: budget.has_time(len(plan.decisions))):
                 outcomes.update((decision.job.id, decision) for decision in batch)

@@ -116,12 +116,12 @@ class AdProbe:
         if slots.problem or not slots.slots:
             return None if slots.problem else SlotFit(0, SlotEvidence.NO_SLOTS)
         matcher = self.pool.matchers[self.resource]
-        with classads.overriding(self.ad, {self.resource.request: 1}):
-            kind = matcher.kind_of(self.ad)
-            if self.require_whole_if_hidden(kind):  # what it shares with other jobs cannot be told
-                matcher = Matcher(slots, self.resource)
-            question = kind, had_mb, wanted_mb
-            if question not in matcher.answers:
+        kind = matcher.kind_of(self.ad)
+        if self.require_whole_if_hidden(kind):  # what it shares with other jobs cannot be told
+            matcher = Matcher(slots, self.resource)
+        question = kind, had_mb, wanted_mb
+        if question not in matcher.answers:
+            with classads.overriding(self.ad, {self.resource.request: 1}):
                 if missing := matcher.missing_names(self.ad):
                     raise NotRead(missing)
                 matcher.answers[question] = matcher.fit(self.ad, had_mb, wanted_mb)

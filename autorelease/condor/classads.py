@@ -101,14 +101,14 @@ class Integers:
 
     def __init__(self, texts: Mapping[str, str]) -> None:
         self.names = list(texts)
-        numbers = (f"isInteger({text}) ? ({text}) : 0" for text in texts.values())
+        numbers = (f"(({text}) ?: 0) | 0" for text in texts.values())  # an error for any but an integer
         self.expression = expression(f'join(" ", {", ".join(numbers)})')
         self.texts = texts
 
     def of(self, ad: Ad) -> dict[str, int]:
         try:
             return dict(zip(self.names, map(int, self.expression.eval(ad).split()), strict=True))
-        except (classad2.ClassAdException, AttributeError, ValueError):  # one attribute is circular, say
+        except (classad2.ClassAdException, AttributeError, ValueError):  # one is a string, or circular
             return {name: integer(ad, text) for name, text in self.texts.items()}
 
 

@@ -15,6 +15,7 @@ HAS_JOBS_TO_MAKE = (  # of a job factory's cluster ad. A pause of 2 means that i
     " && ((JobMaterializeNextProcId ?: 0) >= TotalSubmitProcs) =!= true"
 )
 IS_DAGMAN = f"JobUniverse == {SCHEDULER_UNIVERSE}"
+LOOSER_THAN_AND = re.compile(r"\|\||\?(?!=)")  # || and the conditional operator, but not =?=
 
 
 def one_of(key: str, items: Iterable[object]) -> str:
@@ -23,11 +24,16 @@ def one_of(key: str, items: Iterable[object]) -> str:
 
 
 def all_of(*constraints: str) -> str:
-    return " && ".join(f"({constraint})" for constraint in constraints if constraint) or "true"
+    return " && ".join(bracketed(constraint) for constraint in constraints if constraint not in ("", "true")) or "true"
 
 
 def any_of(*constraints: str) -> str:
-    return " || ".join(f"({constraint})" for constraint in constraints if constraint) or "false"
+    return " || ".join(bracketed(constraint) for constraint in constraints if constraint) or "false"
+
+
+def bracketed(constraint: str) -> str:
+    """Only if it may bind more loosely than &&. A pair of brackets costs the schedd as much as an operator does."""
+    return f"({constraint})" if LOOSER_THAN_AND.search(constraint) else constraint
 
 
 def quoted(text: str) -> str:
@@ -72,7 +78,11 @@ def still_as_raised(resource: Resource) -> str:
     """Job.still_as_raised. The first clause is false for most jobs, which ends the evaluation; undefined would not."""
     record, request = resource.record, resource.request
     written = f"{record}.To * {resource.per_mb} == {request} || {record}.Next * {resource.per_mb} == {request}"
-    return f"{record} isnt undefined && ({written})"
+    return all_of(has_a_record(resource), written)
+
+
+def has_a_record(resource: Resource) -> str:
+    return f"{resource.record} isnt undefined"
 
 
 def has_a_note(resource: Resource) -> str:
@@ -86,7 +96,7 @@ def was_given_up(resource: Resource) -> str:
 
 
 def held_before(when: float) -> str:
-    return f"(EnteredCurrentStatus > 0 && EnteredCurrentStatus < {int(when)}) =?= true"
+    return f"(EnteredCurrentStatus < {int(when)} && EnteredCurrentStatus > 0) =?= true"
 
 
 def by_group(values: dict[int, int]) -> str:

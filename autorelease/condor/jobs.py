@@ -86,7 +86,8 @@ def read_program(ad: Ad, executable: str) -> str:
 def read_request(ad: Ad, resource: Resource) -> dict[str, Any]:
     request = resource.request
     if (text := raw_string(ad, f"unparse({request})")).isdigit():
-        return {"request_mb": min(divide_up(int(text), resource.per_mb), LARGEST_MB), "request_seen": int(text)}
+        request_mb = min(divide_up(int(text), resource.per_mb), LARGEST_MB)
+        return {"request_mb": request_mb, "request_seen": int(text), "request_is_plain": True}
     return {
         "request_mb": megabytes(ad, request, resource.per_mb),
         "request_seen": integer(ad, f"ceiling({request})", -1),

@@ -61,7 +61,7 @@ class Matcher:
         self.remembered = 0
 
     def kind_of(self, job: Ad) -> str:
-        """Jobs of one kind match the same slots. The job's request must have been set aside."""
+        """Jobs of one kind match the same slots."""
         return classads.sources_read(job, self.matching_reads)
 
     def missing_names(self, job: Ad) -> frozenset[str]:

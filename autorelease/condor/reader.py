@@ -59,6 +59,7 @@ class Reader:
         self.slot_sample = ""  # a constraint, to read only some of the slots
         self.may_ask_other_pools = True  # or else the jobs that need them are skipped as AWAITS_OTHER_POOLS
         self.has_other_pools = False
+        self.last_page: list[Ad] = []  # kept, since freeing it takes a tenth of a second that a pass can do without
         self.bug = ""  # the first of ours that a job brought out
 
     @property
@@ -111,11 +112,14 @@ class Reader:
             self.load_slots()
         names, pages_left = self.names(), divide_up(total, PAGE)
         until = (time.monotonic() + until) / 2
+        self.last_page.clear()
         for page in self.queue.pages(constraint, names, total):
             share = (until - time.monotonic()) / max(1, pages_left)
             self.examine_page(page, names, work, time.monotonic() + max(share, LEAST_SECONDS), examined)
             done, pages_left = done + len(page), pages_left - 1
-            page.clear()
+            self.last_page = page
+            if pages_left > 0:
+                page.clear()
             progress(done if pages_left > 0 else total, total)
             if pages_left > 0 and time.monotonic() > until:
                 examined.unread = max(0, total - done)

@@ -88,6 +88,7 @@ class Job(NamedTuple):
     cpus: int = 1
     request_mb: int = 0  # what its request evaluates to in the queue
     request_seen: int = -1  # the same in HTCondor's units, as a guard sees it; -1 if it is no number
+    request_is_plain: bool = False  # it is written as a whole number
     request_moves: bool = False  # it is a formula that each run changes, so it does not say what the job had
     provisioned_mb: int = 0  # the size of its last slot
     usage_mb: int = 0  # the last sample

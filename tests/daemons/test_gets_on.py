@@ -227,3 +227,11 @@ def test_a_pass_that_reads_only_the_first_in_line_releases_those_that_dry_run_na
 
     assert (done["raise"], done["wait"], held_among(pool, OTHERS)) == (200, 11_860, 0)
     assert states(pool, "JobStatus == 1").keys() == foretold
+
+
+def test_one_request_written_in_several_ways_is_raised_alike(pool):
+    plain, *others = [pool.submit_one(held(2048)) for _ in range(4)]
+    for job, text in zip(others, ["2048.0", "2047.5", "2 * 1024"], strict=True):
+        pool.condor("condor_qedit", job, "RequestMemory", text)
+    pool.autorelease("run")
+    assert states(pool) == dict.fromkeys([plain, *others], (IDLE, 4096))

@@ -176,6 +176,8 @@ def test_10000_jobs_left_alone_neither_starve_the_others_nor_are_logged_twice(st
 def test_a_long_pass_shows_progress_on_a_terminal(start):
     pool = start()
     pool.submit(held() + f"queue {BATCH + 500}")
-    status, shown = on_a_terminal(["run"], pool.env)
+    (pool.work / "policy.toml").write_text(f"max_releases = {2 * BATCH}")
+    status, shown = on_a_terminal(["run", "--policy", pool.work / "policy.toml"], pool.env)
     assert status == 0
+    assert f"Writing: 0 of {BATCH + 500:,} jobs" in shown
     assert f"Writing: {BATCH:,} of {BATCH + 500:,} jobs" in shown
