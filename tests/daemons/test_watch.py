@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import time
+from datetime import datetime
 
 import pytest
 from helpers import HELD, IDLE, events, on_a_terminal, prose, states, two_users
@@ -147,6 +148,21 @@ def test_it_ends_with_its_dag_whatever_another_does(running):
     )
     pool.autorelease("watch", str(dag), *WATCH)
     assert list(pool.jobs("JobUniverse == 7")) == [f"{other}.0"]
+
+
+@pytest.mark.large
+def test_it_does_not_stay_on_once_dagman_has_reported_that_its_last_script_has_ended(running):
+    pool = running("DAGMAN_QUEUE_UPDATE_INTERVAL = 60")
+    dag = write_dag(pool, "JOB S stuck.sub\n")
+    wait(lambda: pool.jobs("JobStatus == 5"), "the stuck node")
+    pool.condor("condor_qedit", dag, "DAG_NodesPostrun", 1)  # as if its last report had caught a script
+
+    done = pool.autorelease("watch", str(dag), *WATCH, "--log-format", "json", status=3)
+
+    (ad,) = pool.jobs("JobUniverse == 7", "DAG_NodesPostrun DAG_AdUpdateTime").values()
+    ends = [datetime.fromisoformat(event["timestamp"]).timestamp() for event in events(done, "pass_done")]
+    assert ad["DAG_NodesPostrun"] == 0
+    assert sum(1 for end in ends if end > ad["DAG_AdUpdateTime"]) <= 5  # a report takes a moment to arrive
 
 
 def test_a_periodic_release_does_not_end_a_hold_by_hand(pool):
