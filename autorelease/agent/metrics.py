@@ -59,11 +59,8 @@ def gauges(plan: Plan) -> Iterator[tuple[str, dict[str, str], float]]:
         yield "jobs_needing_a_person", {"resource": resource.name}, by_resource[resource.name]
     for reason in sorted(NEEDS_A_PERSON):
         yield "jobs_given_up", {"reason": reason.value}, by_cause[reason]
-    yield (
-        "jobs_with_a_failed_notice",
-        {},
-        len(notices.unsent(plan.decisions, as_the_site=True, state=NoticeState.TRIED)),
-    )
+    not_told = notices.unsent(plan.decisions, as_the_site=True, state=NoticeState.TRIED)
+    yield "jobs_with_a_failed_notice", {}, len(not_told)
 
 
 def counters(decisions: list[Decision], policy: Policy) -> Iterator[tuple[str, dict[str, str], float]]:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from autorelease.agent.apply import apply
+from autorelease.agent.apply import apply, flat
 from autorelease.condor.constraints import with_ids
 from autorelease.condor.live.schedd import Schedd
 from autorelease.condor.reader import Reader
@@ -34,8 +34,6 @@ TIMEOUT_SECONDS = 60
 
 def send_notices(name: str | None, pool: str | None, policy: Policy, jobs: list[Job]) -> list[str]:
     """Send the notices that a pass found due, and return what went wrong."""
-    if not jobs:
-        return []
     try:
         return run_with_deadline(TIMEOUT_SECONDS, lambda: Notifier(Schedd(name, pool), policy).send(jobs))
     except (CondorError, Bug) as error:
@@ -56,7 +54,7 @@ class Notifier:
         problems: list[str] = []
         while owners and time.monotonic() < began + SECONDS:
             some, owners = owners[:OWNERS_AT_ONCE], owners[OWNERS_AT_ONCE:]
-            problems += self.send_side_by_side([decision for theirs in some for decision in theirs])
+            problems += self.send_side_by_side(flat(some))
         return problems
 
     def send_side_by_side(self, decisions: list[Decision]) -> list[str]:
@@ -65,9 +63,8 @@ class Notifier:
         inputs = [self.input_for(theirs) for theirs in by_owner.values()]
         with ThreadPoolExecutor(OWNERS_AT_ONCE) as threads:
             failures = dict(zip(by_owner, threads.map(self.run_command, inputs), strict=True))
-        self.mark(
-            [one for owner, theirs in by_owner.items() if not failures[owner] for one in theirs], NoticeState.SENT
-        )
+        told = [theirs for owner, theirs in by_owner.items() if not failures[owner]]
+        self.mark(flat(told), NoticeState.SENT)
         return [
             f"{owner} was not told of {plural(len(by_owner[owner]), 'job')}, and will be tried again: {failure}."
             for owner, failure in failures.items()
@@ -80,7 +77,7 @@ class Notifier:
         notes = [
             one._replace(change=Change(notices.with_notice(one.job.record, as_the_site, notice))) for one in decisions
         ]
-        written = [decision for batch in apply(self.schedd, notes, lambda: True) for decision in batch]
+        written = flat(apply(self.schedd, notes, lambda: True))
         return [decision.as_written() for decision in written if decision.change]
 
     def input_for(self, theirs: list[Decision]) -> dict[str, object]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from autorelease.agent.apply import apply
 from autorelease.condor import attributes
 from autorelease.condor.ad_probe import AdProbe
-from autorelease.condor.constraints import IS_FINISHED, all_of
+from autorelease.condor.constraints import IS_FINISHED, all_of, has_a_record
 from autorelease.condor.live.schedd import Schedd
 from autorelease.condor.reader import Reader
 from autorelease.condor.selection import Scope
@@ -59,10 +59,8 @@ class Undo:
             return (job, outcome) if isinstance(outcome, str) else outcome
 
         record = resource.record
-        raised = (
-            f"{record} isnt undefined && ({record}.Next ?: {record}.To) > 0 && ({record}.Time ?: 0) >= {self.since}"
-        )
-        raised = all_of(raised, f"!({IS_FINISHED})", self.scope.constraint)
+        in_time = f"({record}.Next ?: {record}.To) > 0 && ({record}.Time ?: 0) >= {self.since}"
+        raised = all_of(has_a_record(resource), in_time, f"!({IS_FINISHED})", self.scope.constraint)
         examined = survey.reader.examine(raised, self.schedd.count(raised).total(), decide_one)
         unchanged = [result for result in examined.results if not isinstance(result, Decision)]
         for job, why in [*unchanged, *((job, skip.why) for job, skip in examined.skipped)]:

@@ -13,11 +13,8 @@ def print_json(each: list[Findings], has_several: bool, problems: list[str]) -> 
     for findings in each:
         lists = dataclasses.asdict(findings)
         objects.append({"ok": not findings.problems, **lists.pop("topics"), **lists})
-    print(
-        json.dumps(
-            {"ok": not problems, "problems": problems, "schedds": objects} if has_several else objects[0], indent=2
-        )
-    )
+    whole = {"ok": not problems, "problems": problems, "schedds": objects} if has_several else objects[0]
+    print(json.dumps(whole, indent=2))
 
 
 def print_text(each: list[Findings]) -> None:

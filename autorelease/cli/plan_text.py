@@ -17,7 +17,7 @@ from autorelease.units import plural
 COLUMNS = ("JOBS", "COUNT", "OWNER", "KILLED AT", "NEW", "ACTION", "WHY")
 
 
-def print_json(summaries: list[Summary], has_several: bool = False, problems: Sequence[str] = ()) -> None:
+def print_json(summaries: list[Summary], has_several: bool, problems: Sequence[str]) -> None:
     """Print one object, a job at a time: there may be 100,000. `problems` are of schedds that have no summary."""
     sys.stdout.write('{"jobs": [')
     separator = ""

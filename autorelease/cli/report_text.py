@@ -207,6 +207,6 @@ def over_request_lines(over_requests: list[OverRequest]) -> Iterator[str]:
 
 def job_cells(job: JobSummary) -> tuple[str, ...]:
     sizes = size(job.first_mb), size(job.request_mb), str(job.kills), size(job.peak_mb)
-    outcome = job.outcome.replace("_while_", " while ").replace("_", " ")
+    outcome = job.outcome.replace("_", " ")
     resource = "" if job.resource.name == "memory" else f" ({job.resource.name})"
     return job.job, job.owner, *sizes, day(job.since, "%m-%d %H:%M"), outcome + resource

@@ -51,9 +51,8 @@ class Watched:
         elif result.summary.problems:
             self.log.events.error("pass_failed", error=" ".join(result.summary.problems))
         if result.notices_due and not (self.notifier and self.notifier.is_alive()):  # beside the next pass
-            self.notifier = multiprocessing.get_context("fork").Process(
-                target=self.notify, args=[policy, result.notices_due]
-            )
+            forking = multiprocessing.get_context("fork")
+            self.notifier = forking.Process(target=self.notify, args=[policy, result.notices_due])
             self.notifier.start()
         if result.cannot_write and self.agent.until_done:
             self.status = NEED_A_PERSON

@@ -66,9 +66,8 @@ def check_policy(policy: Policy) -> Findings:
         warnings.append("max_releases is 0, so no job is raised.")
     if not policy.enabled_rules:
         warnings.append("No rule is enabled, so no job is ever raised.")
-    return Findings(
-        {"policy": f"{policy.source} is valid, with {plural(len(policy.rules), 'rule')}"}, warnings=warnings
-    )
+    is_valid = f"{policy.source} is valid, with {plural(len(policy.rules), 'rule')}"
+    return Findings({"policy": is_valid}, warnings=warnings)
 
 
 def names_in(rule: Rule) -> list[str]:

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from statistics import median_low
 
+from autorelease.condor import attributes
 from autorelease.condor.constraints import all_of, share_of_jobs
 from autorelease.condor.jobs import read_job
 from autorelease.condor.reader import Reader
 from autorelease.core.job import VANILLA
 from autorelease.core.policy import Rule
+from autorelease.core.resource import MEMORY
 from autorelease.core.sizing import ladder
 from autorelease.units import divide_up, plural, size
 
@@ -41,9 +43,7 @@ def ladder_of_a_typical_job(reader: Reader, rule: Rule, its_jobs: str, total: in
     if rule.check_slots and slots_mb:
         rule = replace(rule, max_memory_mb=min(rule.max_memory_mb, int(max(slots_mb))))
     sample = all_of(f"JobUniverse == {VANILLA}", its_jobs, share_of_jobs(0, divide_up(total, SAMPLED)))
-    ads = reader.queue.query(
-        sample, ["ClusterId", "ProcId", "Owner", "RequestMemory", "RequestCpus", "Autorelease"], 2 * SAMPLED
-    )
+    ads = reader.queue.query(sample, attributes.of_a_job(MEMORY), 2 * SAMPLED)
     jobs = reader.examine_ads(ads, lambda probe: read_job(probe.ad)).results
     requests = [(job.record.first_mb or job.request_mb, job.cpus) for job in jobs if job.request_mb]
     return ladder_of(rule, *median_low(requests)) if requests else ladder_of(rule)

@@ -24,7 +24,7 @@ def read_all_runs(ads: list[Ad]) -> list[JobRuns]:
 def read_runs(ad: Ad, job: Job) -> JobRuns:
     if job.status == REMOVED and classads.is_true(ad, f"LastJobStatus =?= {COMPLETED}"):
         job = job._replace(status=COMPLETED)  # it was left in the queue once it had ended, as Toil does
-    all_runs_s = seconds(ad, "RemoteWallClockTime ?: 0")
+    by_starter = stops(ad, "JobOutOfResources") if has_the_starters_stops(ad, job) else 0
     return JobRuns(
         job=job,
         exit_code=integer(ad, "ExitCode ?: 0"),
@@ -32,11 +32,9 @@ def read_runs(ad: Ad, job: Job) -> JobRuns:
         was_held_last=classads.is_true(ad, f"LastJobStatus =?= {HELD}"),
         starts=max(0, integer(ad, "NumJobStarts ?: 0")),
         last_run_s=seconds(ad, "LastRemoteWallClockTime ?: RemoteWallClockTime"),
-        all_runs_s=all_runs_s or 0,
+        all_runs_s=seconds(ad, "RemoteWallClockTime ?: 0") or 0,
         cores=min(max(number(ad, "RequestCpus ?: 1") or 1, 0), 10**6),
-        stops_by_starter=but_for_the_other(
-            ad, job, stops(ad, "JobOutOfResources") if has_the_starters_stops(ad, job) else 0
-        ),
+        stops_by_starter=but_for_the_other(ad, job, by_starter),
         stops_by_policy=but_for_the_other(ad, job, stops(ad, "StartdHeldJob") + stops(ad, "SystemPolicy")),
         native=bool(job.native_rungs or job.native_retries),
         recorded_at=integer(ad, f"{job.resource.record}.Time ?: 0") if job.record.to_mb else 0,

@@ -77,9 +77,8 @@ def read_job(ad: Ad, resource: Resource = MEMORY) -> Job:
 def read_program(ad: Ad, executable: str) -> str:
     if not is_an_interpreter(executable):
         return program_of(executable)
-    task = string(
-        ad, 'ToilJobName ?: (DAGManJobId is undefined ? JobBatchName : undefined) ?: ""'
-    )  # a node's is its DAG's
+    # A node's batch name is its DAG's, and so says nothing of its task.
+    task = string(ad, 'ToilJobName ?: (DAGManJobId is undefined ? JobBatchName : undefined) ?: ""')
     return sys.intern(program_of(executable, string(ad, 'Arguments ?: Args ?: ""'), task))
 
 

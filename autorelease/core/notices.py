@@ -38,12 +38,8 @@ def unsent(decisions: Iterable[Decision], as_the_site: bool, state: NoticeState 
 def due_now(decisions: list[Decision], as_the_site: bool, now: float) -> list[Decision]:
     """An owner gets the first notice at once, and then at most one an hour, which covers all that has come since."""
     due = []
-    for theirs in grouped(unsent_or_sent(decisions, as_the_site), lambda decision: decision.job.owner).values():
+    for theirs in grouped(decisions, lambda decision: decision.job.owner).values():
         notices = filter(None, (notice_of(decision, as_the_site) for decision in theirs))
         if not any(0 <= now - notice.time < PAUSE_AFTER.get(notice.state, 0) for notice in notices):
             due += unsent(theirs, as_the_site)
     return due
-
-
-def unsent_or_sent(decisions: list[Decision], as_the_site: bool) -> list[Decision]:
-    return [decision for decision in decisions if notice_of(decision, as_the_site)]

@@ -20,7 +20,7 @@ from autorelease.condor.constraints import (
     maybe_killed,
     still_as_raised,
     was_given_up,
-)  # fmt: skip
+)
 from autorelease.condor.job_runs import read_all_runs
 from autorelease.condor.managers import WANTED
 from autorelease.condor.queue import Queue

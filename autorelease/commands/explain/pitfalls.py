@@ -30,9 +30,8 @@ def pitfalls(job: Job, ad: Ad, site: Site, largest_mb: int, was_killed: bool) ->
 def low_usage(job: Job) -> Iterator[str]:
     if job.status != COMPLETED and (sample_mb := low_sample_mb(job)):
         limit_mb = figure(LIMIT, job.message)
-        repeated = (
-            " The usage in the hold message only repeats that limit." if figure(USAGE, job.message) == limit_mb else ""
-        )
+        is_repeated = figure(USAGE, job.message) == limit_mb
+        repeated = " The usage in the hold message only repeats that limit." if is_repeated else ""
         yield (
             f"HTCondor measured at most {size(sample_mb)}, far under its limit of {size(limit_mb)}.{repeated} The kill "
             "is real, and has one of two causes: a spike between two samples, or a host that was out of memory itself. "

@@ -160,9 +160,8 @@ def describe_idle(explanation: Explanation, facts: Facts) -> None:
 def describe_exit(explanation: Explanation, facts: Facts) -> None:
     runs, job = facts.runs, facts.runs.job
     if runs.succeeded:
-        took = (
-            f"; autorelease raised it {'once' if job.retries == 1 else f'{job.retries} times'}" if job.retries else ""
-        )
+        how_often = "once" if job.retries == 1 else f"{job.retries} times"
+        took = f"; autorelease raised it {how_often}" if job.retries else ""
         report = explanation.commands.autorelease("report") if kills_of(runs, facts.kill) else None
         explanation.conclude(f"nothing{took}", report)
     elif (runs.exit_signal, runs.exit_code) != (None, KILLED_IN_A_SHELL) and runs.exit_signal != SIGKILL:

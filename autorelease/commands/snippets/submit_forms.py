@@ -9,10 +9,9 @@ from autorelease.core.sizing import ladder
 from autorelease.errors import BadInput
 from autorelease.units import size
 
-PASTING = [
-    "# Paste this in place of your request_memory line: above queue, and below any periodic_release of your own.",
-    "# To pass the request to your program, put $$([RequestMemory]) in its arguments. That changes at each retry.",
-]
+IN_ARGUMENTS = (
+    "# To pass the request to your program, put $$([RequestMemory]) in its arguments. That changes at each retry."
+)
 EARLIER_RELEASE = "($(periodic_release:false))"
 
 
@@ -54,7 +53,8 @@ def thorough_form(rungs: list[int]) -> list[str]:
 def for_any_version(rungs: list[int]) -> list[str]:
     return [
         f"# autorelease: {in_words(rungs)}. For HTCondor 23.9 and later.",
-        *PASTING,
+        "# Paste this in place of your request_memory line: above queue, and below any periodic_release of your own.",
+        IN_ARGUMENTS,
         f"MY.MemLadder = {{{', '.join(map(str, rungs))}}}",
         f"MY.AutoreleaseMaxMemory = {rungs[-1]}",
     ]
@@ -65,7 +65,7 @@ def native_form(rungs: list[int]) -> list[str]:
     return [
         f"# autorelease: {in_words(rungs)}. For HTCondor 25.2.1 and later; older ones ignore the retries.",
         "# Paste this in place of your request_memory line, above queue.",
-        "# To pass the request to your program, put $$([RequestMemory]) in its arguments. That changes at each retry.",
+        IN_ARGUMENTS,
         f"request_memory = {rungs[0]}",
         f"retry_request_memory = {', '.join(map(size, rungs[1:]))}",
         'MY.AutoreleaseForm = "native"',  # by which explain can tell that the line above was dropped

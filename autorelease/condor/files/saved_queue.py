@@ -125,10 +125,8 @@ class SavedQueue:
             self.was_rebuilt, attributes = True, with_its_last_hold(attributes)
         self.note_when_and_where(attributes, status)
         how_complete = literal(attributes, "servertime"), literal(attributes, "residentsetsize_raw")
-        key, kept = (
-            hash(identity_of(attributes)),
-            Kept(since, status in (COMPLETED, REMOVED), *how_complete, self.spool.tell(), status),
-        )
+        kept = Kept(since, status in (COMPLETED, REMOVED), *how_complete, self.spool.tell(), status)
+        key = hash(identity_of(attributes))
         self.kept[key] = max(kept, self.kept.get(key, kept))
         data = marshal.dumps((is_json, projected(attributes, self.names)))
         self.spool.write(len(data).to_bytes(4) + data)
