@@ -86,12 +86,12 @@ class Survey:
         counts = queue.count(all_of(any_of(IS_HELD, raised_and_idle), self.scope.constraint))  # all a quiet pass asks
         self.learn(seconds=(self.until - time.monotonic()) / 5)
 
-        line = self.start_lining_up(counts[HELD])
+        lining_up = self.start_lining_up(counts[HELD])
         candidates = self.estimates.idle_candidates(policy)
         if counts[IDLE] and policy.checks_slots:
             candidates += filter(None, [self.raised_jobs_to_read(counts[IDLE])])
 
-        held = self.decide_held(counts[HELD], line)
+        held = self.decide_held(counts[HELD], lining_up)
         plan.other_holds = max(0, counts[HELD] - len(held) - plan.unread - plan.counted.total())
         plan.suspects = suspect_hosts(decision.job for decision in held)
         idle = self.decide_about(all_of(IS_IDLE, any_of(*candidates))) if candidates else []
@@ -119,14 +119,11 @@ class Survey:
         return all_of(self.held, f"!({self.dormant.either})")
 
     def start_lining_up(self, total: int) -> Worker[backlog.Line] | None:
-        """Where more are held than a pass may release, a child puts them in order while the slots are being read."""
+        """Where more are held than a pass may release, a child puts them in order while the idle jobs are sampled."""
         if not self.may_count or total <= max(PAGE, self.reader.policy.max_releases):
             return None
         fresh = all_of(self.fresh, self.scope.constraint)
-        line = Worker(math.inf, lambda: backlog.in_line(self.reader.queue, fresh, total))
-        if self.reader.policy.checks_slots:
-            self.reader.load_slots()
-        return line
+        return Worker(math.inf, lambda: backlog.in_line(self.reader.queue, fresh, total))
 
     def decide_held(self, total: int, lining_up: Worker[backlog.Line] | None) -> list[Decision]:
         """Among very many, the fresh holds come first, so that no heap of dormant ones can use up the time."""
