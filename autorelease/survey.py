@@ -82,8 +82,9 @@ class Survey:
 
     def make_plan(self) -> Plan:
         queue, policy, plan = self.reader.queue, self.reader.policy, self.plan
-        raised_and_idle = all_of(any_of(*map(has_a_record, policy.resources)), IS_IDLE)
-        counts = queue.count(all_of(any_of(IS_HELD, raised_and_idle), self.scope.constraint))  # all a quiet pass asks
+        idle_with_a_record = all_of(any_of(*map(has_a_record, policy.resources)), IS_IDLE)
+        # This is all that a quiet pass asks.
+        counts = queue.count(all_of(any_of(IS_HELD, idle_with_a_record), self.scope.constraint))
         self.learn(seconds=(self.until - time.monotonic()) / 5)
 
         lining_up = self.start_lining_up(counts[HELD])

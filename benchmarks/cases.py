@@ -34,6 +34,7 @@ class Case:
     policy: str = ""
     settings: str = ""
     passes: int = 1  # that it may take to release every job; 0 where there is nothing to do
+    trials: int = 3
     most_mb: int = 0  # of memory that a pass may take; 0 for no limit
 
 
@@ -107,12 +108,14 @@ def raised_and_waiting(chance: random.Random) -> Attributes:
 
 NOTHING_HELD = submitted(0, idle=100_000)
 CASES = {
-    "plain": Case("10,000 held, 8 distinct requests", submitted(), 2.5),
+    "plain": Case("10,000 held, 8 distinct requests", submitted(), 2.5, trials=9),
     "idle": Case("the same among 100,000 idle", submitted(idle=100_000), 6),
     "clusters": Case("the same, one job a cluster", submitted(cluster_size=1), 6),
     "slots": Case("the same, 20 rules and 10,000 slot ads", submitted(slots=10_000), 6, RULES),
     "distinct": Case("10,000 held, every request different", submitted(distinct=True), 8),
-    "large": Case("100,000 held, in one pass", submitted(100_000), policy="max_releases = 100000", most_mb=200),
+    "large": Case(
+        "100,000 held, in one pass", submitted(100_000), policy="max_releases = 100000", trials=1, most_mb=200
+    ),
     "quiet": Case("nothing to do among 100,000 idle", NOTHING_HELD, 4, passes=0),
     "siblings": Case("the same, with raise_siblings", NOTHING_HELD, 4, "raise_siblings = true", passes=0),
     "waiting": Case(
@@ -132,6 +135,6 @@ CASES = {
         passes=10,
         most_mb=200,
     ),
-    "old": Case("40 fresh holds beside 300,000 old ones", beside_old_holds, most_mb=200),
-    "pilots": Case("26,000 full-size slots, read twice", among_pilots, most_mb=500),
+    "old": Case("40 fresh holds beside 300,000 old ones", beside_old_holds, trials=1, most_mb=200),
+    "pilots": Case("26,000 full-size slots, read twice", among_pilots, trials=1, most_mb=500),
 }

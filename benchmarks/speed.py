@@ -19,7 +19,7 @@ from benchmarks.cases import CASES, CLIENT, SITE, Case, eight_sizes, site_like
 from testpool import bigqueue, boot, daemons
 from testpool.pool import AUTORELEASE, Pool, wait
 
-TRIALS, QUIET_TRIALS = 3, 9
+QUIET_TRIALS = 9
 COMMANDS = ("snippet --request 2GB", "check", "explain 1.3", "explain 1", "dry-run", "report", "run", "run")
 SHELL_SAMPLE = 50
 SHELL_LOOP = f"""
@@ -96,7 +96,7 @@ def trial(pool: Pool, case: Case, command: Sequence[str], watched: bool) -> Tria
 def side_by_side(pool: Pool, case: Case, watched: bool) -> tuple[Trial, Trial]:
     """Ours, and the floor."""
     run = [*AUTORELEASE, "run", "--policy", str(pool.home / "policy.toml")]
-    rounds = QUIET_TRIALS if not case.passes else TRIALS if case.limit else 1
+    rounds = case.trials if case.passes else QUIET_TRIALS
     trials = [[trial(pool, case, command, watched) for command in (run, [*CLIENT, "floor"])] for _ in range(rounds)]
     ours, floor = (Trial(*map(statistics.median, zip(*some, strict=True))) for some in zip(*trials, strict=True))
     return ours, floor
