@@ -82,7 +82,7 @@ class Survey:
 
     def make_plan(self) -> Plan:
         queue, policy, plan = self.reader.queue, self.reader.policy, self.plan
-        idle_with_a_record = all_of(any_of(*map(has_a_record, policy.resources)), IS_IDLE)
+        idle_with_a_record = all_of(has_a_record(*policy.resources), IS_IDLE)
         # This is all that a quiet pass asks.
         counts = queue.count(all_of(any_of(IS_HELD, idle_with_a_record), self.scope.constraint))
         self.learn(seconds=(self.until - time.monotonic()) / 5)
@@ -239,8 +239,8 @@ class Survey:
         few_slots.load_slots()
         parts = divide_up(waiting, JOBS_SAMPLED)
         suspects = [f"{has_a_note(one)} || {one.request} > {few_slots.slots.largest_read(one)}" for one in resources]
-        recorded = any_of(*map(has_a_record, resources))
-        sample = all_of(recorded, any_of(any_share(parts), *suspects), everyone, IS_IDLE)  # the cheapest test first
+        # The cheapest test comes first.
+        sample = all_of(has_a_record(*resources), any_of(any_share(parts), *suspects), everyone, IS_IDLE)
         if few_slots.slots.problem:
             self.reader.slots.problem = few_slots.slots.problem
             return ""

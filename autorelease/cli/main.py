@@ -88,8 +88,9 @@ def dry_run(as_json: bool, metrics_file: str | None, **shared: Any) -> None:
 def run(timeout: float, metrics_file: str | None, as_json: bool, **shared: Any) -> None:
     """Make one pass: raise and release the jobs held for memory."""
     setup, log = start(shared, speaks_on_a_terminal=True)
-    agent = Agent(setup.name, setup.pool, setup.selection, log, timeout, metrics_file)
-    sys.exit(run_once(replace(agent, returns_decisions=as_json or log.for_a_person), setup, log, as_json))
+    shows_jobs = as_json or log.for_a_person
+    agent = Agent(setup.name, setup.pool, setup.selection, log, timeout, metrics_file, returns_decisions=shows_jobs)
+    sys.exit(run_once(agent, setup, log, as_json))
 
 
 @cli.command(epilog=example("autorelease watch 4211 --until-done --max-memory 16GB"))
@@ -103,8 +104,17 @@ def watch(every: float, until_done: bool, timeout: float, metrics_file: str | No
     from autorelease.cli.watch_loop import Watch
 
     setup, log = start(shared, speaks_on_a_terminal=True)
-    agent = Agent(setup.name, setup.pool, setup.selection, log, timeout, metrics_file, until_done=until_done)
-    sys.exit(Watch(replace(agent, returns_decisions=log.for_a_person), setup, log, every).run())
+    agent = Agent(
+        setup.name,
+        setup.pool,
+        setup.selection,
+        log,
+        timeout,
+        metrics_file,
+        returns_decisions=log.for_a_person,
+        until_done=until_done,
+    )
+    sys.exit(Watch(agent, setup, log, every).run())
 
 
 @cli.command(epilog=example("autorelease undo --since 2h --dry-run"))

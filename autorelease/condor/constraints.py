@@ -81,8 +81,9 @@ def still_as_raised(resource: Resource) -> str:
     return all_of(has_a_record(resource), written)
 
 
-def has_a_record(resource: Resource) -> str:
-    return f"{resource.record} isnt undefined"
+def has_a_record(*resources: Resource) -> str:
+    """For any of these."""
+    return any_of(*(f"{resource.record} isnt undefined" for resource in resources))
 
 
 def has_a_note(resource: Resource) -> str:
